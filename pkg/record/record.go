@@ -1,0 +1,121 @@
+// Package record is the format in which a Machine's state is stored on it.
+package record
+
+import (
+	"encoding/json"
+	"fmt"
+	"time"
+)
+
+const (
+	// Prefix begins every annotation, label and taint of ours.
+	Prefix = "userdata.machine.sapcloud.io/"
+	// StateLabel is the Machine label that repeats the record's state.
+	StateLabel = Prefix + "state"
+	// Annotation is the Machine annotation that holds the record.
+	Annotation = Prefix + "record"
+	// RestartMark is the key of our taint on a Node, and of the annotation that lists our other marks.
+	RestartMark = Prefix + "restarting"
+	// Version is the format that this release writes, for records and the ledger alike.
+	Version = 1
+)
+
+// Outcome is a state with its explanation.
+type Outcome struct {
+	State   State  `json:"state"`
+	Reason  Reason `json:"reason"`
+	Message string `json:"message"`
+}
+
+// Outcomef makes an Outcome.
+func Outcomef(state State, reason Reason, format string, args ...any) Outcome {
+	return Outcome{State: state, Reason: reason, Message: fmt.Sprintf(format, args...)}
+}
+
+// IsZero reports whether there is no outcome.
+func (o Outcome) IsZero() bool { return o.State == "" }
+
+// Record is what is known of one Machine's userdata.
+type Record struct {
+	Version int `json:"version"`
+	Outcome
+	// Instance is the Machine's provider ID. Unlike its UID, that survives a control plane migration.
+	Instance string `json:"instance"`
+	// Time is when the state and reason were reached.
+	Time time.Time `json:"time,omitzero"`
+	// Basis is a digest of the settings that led to a final outcome. While they stay, the VM is not read again.
+	Basis string `json:"basis,omitempty"`
+	// Scrub is the latest confirmed scrub. It outlives later states.
+	Scrub *Scrub `json:"scrub,omitempty"`
+	// Restart is set while a restart is under way, and after one that failed.
+	Restart *Restart `json:"restart,omitempty"`
+	// DrainFailures counts the drains that timed out; NotBefore is the backoff after the latest.
+	DrainFailures int       `json:"drainFailures,omitempty"`
+	NotBefore     time.Time `json:"notBefore,omitzero"`
+}
+
+// Scrub is a removal that was read back.
+type Scrub struct {
+	Reason Reason    `json:"reason"`
+	Time   time.Time `json:"time"`
+	// Content is the digest of the replacement, empty for a blank, and absent if no slot was cleaned.
+	Content *string `json:"content,omitempty"`
+	// GuestWiped is set once the guest confirmed that its copies are gone.
+	GuestWiped bool `json:"guestWiped,omitempty"`
+}
+
+// Restart is the progress of one stop/start cycle.
+type Restart struct {
+	Step Reason `json:"step"`
+	Node string `json:"node"`
+	// BootID and LaunchedAt are the Node's and the VM's from before the restart.
+	BootID     string    `json:"bootID"`
+	LaunchedAt time.Time `json:"launchedAt,omitzero"`
+	BeganAt    time.Time `json:"beganAt"`
+	// StopAt is when the stop was decided. From then on the VM counts as stopped by us.
+	StopAt time.Time `json:"stopAt,omitzero"`
+	// Written is the digest of the replacement that was read back, empty for a blank.
+	Written *string `json:"written,omitempty"`
+	// Failure says what made this a bad restart.
+	Failure string `json:"failure,omitempty"`
+	// NodeLost is set if the restart ended without the node.
+	NodeLost bool `json:"nodeLost,omitempty"`
+	// Then is the outcome to record after the undo of a restart that did not scrub.
+	Then Outcome `json:"then,omitzero"`
+}
+
+// CheckVersion refuses a format that this release does not know.
+func CheckVersion(data []byte) error {
+	var head struct {
+		Version int `json:"version"`
+	}
+	switch err := json.Unmarshal(data, &head); {
+	case err != nil:
+		return fmt.Errorf("not valid JSON: %w", err)
+	case head.Version > Version:
+		return fmt.Errorf("format version %d is from a later release, and this one reads up to %d: upgrade userdata-scrubber", head.Version, Version)
+	case head.Version < 1:
+		return fmt.Errorf("format version %d does not exist", head.Version)
+	}
+	return nil
+}
+
+// Parse reads the annotation's value.
+func Parse(text string) (*Record, error) {
+	var r Record
+	err := CheckVersion([]byte(text))
+	if err == nil {
+		err = json.Unmarshal([]byte(text), &r)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("annotation %s: %w", Annotation, err)
+	}
+	return &r, nil
+}
+
+// Encode returns the annotation's value.
+func (r Record) Encode() (string, error) {
+	r.Version = Version
+	data, err := json.Marshal(r)
+	return string(data), err
+}
