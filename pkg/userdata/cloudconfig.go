@@ -1,0 +1,147 @@
+package userdata
+
+import (
+	"bytes"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// parseYAML returns the document's root, or nil. It leaves aliases unexpanded,
+// so that they cannot multiply the work.
+func (s *scanner) parseYAML(data []byte, format Format, at place) *yaml.Node {
+	if s.tooLong(data, format, at) {
+		return nil
+	}
+	var document yaml.Node
+	if yaml.Unmarshal(bytes.ToValidUTF8(data, []byte("?")), &document) != nil {
+		s.fail(at, "its %s is not valid YAML", format)
+		return nil
+	}
+	if len(document.Content) == 0 {
+		return nil
+	}
+	return document.Content[0]
+}
+
+// tooLong refuses a document whose tree would take too much memory.
+func (s *scanner) tooLong(data []byte, format Format, at place) bool {
+	if len(data) > MaxDocument {
+		s.fail(at, "its %s is longer than the limit of %d KiB", format, MaxDocument>>10)
+	}
+	return len(data) > MaxDocument
+}
+
+// leftovers reads a document as plain text too, for what its tree does not
+// show: comments, or all of it if it is broken. Only new sorts of secret count.
+func (s *scanner) leftovers(data []byte, at place) {
+	plain := &scanner{budget: s.budget, seen: map[Kind]int{}}
+	plain.text(data, at)
+	s.budget = min(s.budget, plain.budget)
+	known := slices.Clone(s.Findings)
+	for _, f := range plain.Findings {
+		if !slices.ContainsFunc(known, func(k Finding) bool { return k.What == f.What }) {
+			s.add(f.Kind, f.What, place{name: func() string { return f.Place }})
+		}
+	}
+	for _, id := range plain.TokenIDs {
+		s.addTokenID(id)
+	}
+}
+
+func (s *scanner) cloudConfig(data []byte, at place) {
+	defer s.leftovers(data, at)
+	root := s.parseYAML(data, CloudConfig, at)
+	if root == nil || root.Kind != yaml.MappingNode {
+		return
+	}
+	for entry := range slices.Chunk(root.Content, 2) {
+		key, value := entry[0].Value, entry[1]
+		switch {
+		case key == "bootcmd" && len(resolved(value).Content) > 0:
+			s.add(RerunsAtBoot, "bootcmd", at)
+		case strings.HasSuffix(key, "_modules") && slices.ContainsFunc(resolved(value).Content, runsAlways):
+			s.add(RerunsAtBoot, "cloud-init module set to run always", at.named(key))
+		}
+		if key != "write_files" {
+			s.tree(value, at.named(key))
+			continue
+		}
+		for _, file := range value.Content {
+			s.writtenFile(file, at)
+		}
+	}
+}
+
+// runsAlways matches an entry such as [scripts-user, always].
+func runsAlways(module *yaml.Node) bool {
+	return len(module.Content) > 1 && slices.ContainsFunc(module.Content[1:], func(n *yaml.Node) bool { return n.Value == "always" })
+}
+
+func (s *scanner) writtenFile(file *yaml.Node, at place) {
+	if path := field(file, "path").Value; path != "" {
+		at = at.named(path)
+	}
+	content := field(file, "content")
+	if encoding := strings.ToLower(field(file, "encoding").Value); content.Tag == "!!binary" || strings.HasSuffix(encoding, "64") {
+		s.file(s.declaredBase64(content.Value, at), at.deeper())
+		return
+	}
+	s.tree(file, at)
+}
+
+func (s *scanner) tree(node *yaml.Node, at place) {
+	s.file([]byte(node.Value), at)
+	for _, child := range node.Content {
+		s.tree(child, at)
+	}
+}
+
+// archive reads a list of parts, the form of Gardener's Ubuntu nodes.
+func (s *scanner) archive(data []byte, at place) {
+	defer s.leftovers(data, at)
+	root := s.parseYAML(data, CloudConfigArchive, at)
+	if root == nil {
+		return
+	}
+	if root.Kind != yaml.SequenceNode {
+		s.fail(at, "its %s is not a list", CloudConfigArchive)
+		return
+	}
+	for i, entry := range root.Content {
+		here := at.member(i + 1)
+		content, contentType := entry, field(entry, "type").Value
+		if entry.Kind == yaml.MappingNode {
+			content = field(entry, "content")
+		}
+		// An alias can repeat one long text many times, so each use is paid for.
+		body := s.spend([]byte(content.Value[:min(len(content.Value), s.budget+1)]), here)
+		if content.Tag == "!!binary" {
+			body = s.declaredBase64(string(body), here)
+		}
+		if contentType == "" && formatOf(body) == Text {
+			contentType = "text/cloud-config"
+		}
+		s.typed(body, contentType, firstBoot, here)
+	}
+}
+
+// field returns a mapping's value, or an empty node.
+func field(mapping *yaml.Node, key string) *yaml.Node {
+	if mapping.Kind == yaml.MappingNode {
+		for entry := range slices.Chunk(mapping.Content, 2) {
+			if entry[0].Value == key {
+				return resolved(entry[1])
+			}
+		}
+	}
+	return &yaml.Node{}
+}
+
+func resolved(node *yaml.Node) *yaml.Node {
+	if node.Alias != nil {
+		return node.Alias
+	}
+	return node
+}

@@ -1,0 +1,134 @@
+package userdata
+
+import (
+	"bytes"
+	"iter"
+	"regexp"
+	"slices"
+)
+
+// signature describes one sort of secret.
+type signature struct {
+	kind Kind
+	what string
+	// hint is lower-case text that every match holds. It spares most payloads the pattern, which is far slower.
+	hint    string
+	pattern func() *regexp.Regexp
+}
+
+// assigned matches what stands between a setting's name and its value in a shell, JSON, YAML or INI.
+const assigned = `\\?["']?(?:\s*[:=]\s*|[ \t]+)\\?["']?`
+
+func pem(what, label string) signature {
+	// A body must follow, so that a script which only searches for the heading does not count.
+	return signature{PrivateKey, what, "private key", lazy(`(?s)-----BEGIN ` + label + `-----.{0,160}?[A-Za-z0-9+/]{40}`)}
+}
+
+var signatures = []signature{
+	pem("private key", `PRIVATE KEY`),
+	pem("RSA private key", `RSA PRIVATE KEY`),
+	pem("EC private key", `EC PRIVATE KEY`),
+	pem("DSA private key", `DSA PRIVATE KEY`),
+	pem("OpenSSH private key", `OPENSSH PRIVATE KEY`),
+	pem("encrypted private key", `ENCRYPTED PRIVATE KEY`),
+	pem("PGP private key", `PGP PRIVATE KEY BLOCK`),
+	{CloudCredential, "AWS access key", "akia", lazy(`AKIA[A-Z0-9]{16}\b`)},
+	{CloudCredential, "AWS temporary access key", "asia", lazy(`ASIA[A-Z0-9]{16}\b`)},
+	{CloudCredential, "AWS secret access key", "secret", lazy(`(?i)secret_?access_?key` + assigned + `[a-z0-9+/]{40}`)},
+	{CloudCredential, "GCP service account key", "private_key", lazy(`"private_key\\?"\s*:\s*\\?"-----BEGIN`)},
+	{CloudCredential, "GCP refresh token", "refresh_token", lazy(`refresh_token` + assigned + `1//[\w-]{20}`)},
+	{CloudCredential, "GCP access token", "ya29.", lazy(`ya29\.[\w.-]{40}`)},
+	{CloudCredential, "GCP API key", "aiza", lazy(`(?:^|[^\w+/])AIza[\w-]{35}(?:[^\w+/-]|$)`)},
+	{CloudCredential, "Azure client secret", "secret", lazy(`(?i)(?:aad|azure|arm)_?client_?secret` + assigned + `[\w~.+=-][\w~.+/=-]{15}`)},
+	{CloudCredential, "Azure client secret", "q~", lazy(`[\w~.]{3}\dQ~[\w~.-]{31}`)},
+	{CloudCredential, "Azure storage key", "accountkey=", lazy(`(?i)AccountKey=[a-z0-9+/]{86}==`)},
+	{CloudCredential, "Azure shared access signature", "sig=", lazy(`[?&]sig=[A-Za-z0-9%+/]{43}`)},
+}
+
+func (s *scanner) secrets(data []byte, lines *layout) {
+	for offset := range tokens(data) {
+		s.add(BootstrapToken, "bootstrap token", lines.at(offset))
+		s.addTokenID(string(data[offset : offset+tokenIDLength]))
+	}
+	for offset, sig := range matches(data) {
+		s.add(sig.kind, sig.what, lines.at(offset))
+	}
+}
+
+func (s *scanner) addTokenID(id string) {
+	if len(s.TokenIDs) < MaxPerKind && !slices.Contains(s.TokenIDs, id) {
+		s.TokenIDs = append(s.TokenIDs, id)
+	}
+}
+
+// matches yields the offset of the last byte of each match, which is on the secret's own line.
+func matches(data []byte) iter.Seq2[int, signature] {
+	return func(yield func(int, signature) bool) {
+		lower := bytes.Clone(data)
+		for i, c := range lower {
+			if 'A' <= c && c <= 'Z' {
+				lower[i] += 'a' - 'A'
+			}
+		}
+		for _, sig := range signatures {
+			if !bytes.Contains(lower, []byte(sig.hint)) {
+				continue
+			}
+			for _, match := range sig.pattern().FindAllIndex(data, MaxPerKind) {
+				if !yield(match[1]-1, sig) {
+					return
+				}
+			}
+		}
+	}
+}
+
+var tokenLike = lazy(`[a-z0-9]{6}\.[a-z0-9]{16}`)
+
+// holdsSecret is stricter than a finding: a token counts even inside a longer word.
+func holdsSecret(data []byte) bool {
+	for range matches(data) {
+		return true
+	}
+	return tokenLike().Match(data)
+}
+
+// A bootstrap token is an ID, a dot and a secret.
+const (
+	tokenIDLength = 6
+	tokenLength   = tokenIDLength + 1 + 16
+)
+
+func isToken(word []byte) bool {
+	if len(word) != tokenLength {
+		return false
+	}
+	for i, c := range word {
+		if i == tokenIDLength && c != '.' || i != tokenIDLength && !isLowerOrDigit(c) {
+			return false
+		}
+	}
+	return true
+}
+
+// tokens yields the offset of each bootstrap token that is no part of a longer word or host name.
+func tokens(data []byte) iter.Seq[int] {
+	return func(yield func(int) bool) {
+		for start := 0; start+tokenLength <= len(data); start++ {
+			if data[start+tokenIDLength] != '.' || !isToken(data[start:start+tokenLength]) {
+				continue
+			}
+			before, after := data[:start], bytes.TrimPrefix(data[start+tokenLength:], []byte("."))
+			begins := start == 0 || !isNameByte(before[start-1]) || bytes.HasSuffix(before, []byte(`\n`))
+			if begins && (len(after) == 0 || !isNameByte(after[0])) && !yield(start) {
+				return
+			}
+		}
+	}
+}
+
+func isLowerOrDigit(c byte) bool { return 'a' <= c && c <= 'z' || '0' <= c && c <= '9' }
+
+func isAlphanumeric(c byte) bool { return isLowerOrDigit(c) || 'A' <= c && c <= 'Z' }
+
+func isNameByte(c byte) bool { return isAlphanumeric(c) || c == '.' || c == '-' || c == '_' }
