@@ -110,7 +110,7 @@ func (s *scanner) archive(data []byte, at place) {
 		return
 	}
 	for i, entry := range root.Content {
-		here := at.member(i + 1)
+		here, entry := at.member(i+1), resolved(entry)
 		content, contentType := entry, field(entry, "type").Value
 		if entry.Kind == yaml.MappingNode {
 			content = field(entry, "content")

@@ -1,6 +1,7 @@
 package userdata
 
 import (
+	"bytes"
 	"encoding/json"
 	"maps"
 	"net/url"
@@ -14,7 +15,7 @@ func (s *scanner) ignition(data []byte, at place) {
 		return
 	}
 	var config any
-	if json.Unmarshal(trimStart(data), &config) != nil {
+	if json.NewDecoder(bytes.NewReader(trimStart(data))).Decode(&config) != nil {
 		s.fail(at, "its Ignition config is not valid JSON")
 		return
 	}

@@ -11,7 +11,7 @@ import (
 // The limits of Inspect. A payload past one is reported as unreadable.
 const (
 	// MaxUnpacked bounds a payload and everything decoded from it, together, in bytes.
-	MaxUnpacked = 4 << 20
+	MaxUnpacked = 2 << 20
 	// MaxDocument bounds one YAML or JSON document, whose tree takes far more memory than its text.
 	MaxDocument = 256 << 10
 	// MaxDepth bounds how many encodings and containers may lie within one another.

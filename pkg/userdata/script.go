@@ -16,9 +16,8 @@ func lazy(pattern string) func() *regexp.Regexp {
 const guardFile = "/var/lib/osc/provision-osc-applied"
 
 var (
-	guard        = lazy(`^if \[\[? -[ef] "?` + guardFile + `"? \]\]?\s*;?\s*then\s+(echo [^\n]*\n\s*)*exit\b`)
-	heredocStart = lazy(`(?:^|[^<])<<-?\s*["'\\]?([A-Za-z_][\w-]*)(?:[^\w>]|$)`)
-	outputPath   = lazy(`(?:(?:^|[^2&>])>>?\s*|\btee\s+(?:-a\s+)?)(?:"([^"]+)"|'([^']+)'|([^\s"'<>|;&]+))`)
+	guard      = lazy(`^if \[\[? -[ef] "?` + guardFile + `"? \]\]?\s*;?\s*then\s+(echo [^\n]*\n\s*)*exit\b`)
+	outputPath = lazy(`(?:(?:^|[^2&>])>>?\s*|\btee\s+(?:-a\s+)?)(?:"([^"]+)"|'([^']+)'|([^\s"'<>|;&]+))`)
 )
 
 // reruns reports whether a script does anything when it is run a second time.
@@ -48,29 +47,40 @@ func (l *layout) at(offset int) place {
 
 func (l *layout) describe(offset int) string {
 	var (
-		number, end  int
-		path, marker []byte
+		number, end     int
+		command, marker []byte
 	)
 	for line := range bytes.Lines(l.data) {
 		number++
-		end += len(line)
-		switch {
-		case marker == nil && (end > offset || bytes.Contains(line, []byte("<<"))):
-			path = writtenPath(line)
-			if match := heredocStart().FindSubmatch(line); match != nil {
-				marker = match[1]
-			}
-		case bytes.Equal(bytes.TrimSpace(line), marker):
+		if marker == nil {
+			command, marker = line, heredocMarker(line)
+		} else if bytes.Equal(bytes.TrimSpace(line), marker) {
 			marker = nil
 		}
-		if end > offset {
+		if end += len(line); end > offset {
 			break
 		}
 	}
-	if path != nil {
+	const maxCommand = 1024
+	if path := writtenPath(command[max(0, len(command)-maxCommand):]); path != nil {
 		return safeName(string(path))
 	}
 	return "line " + strconv.Itoa(number)
+}
+
+// heredocMarker returns the word that ends the here-document which a line opens, or nil.
+func heredocMarker(line []byte) []byte {
+	_, rest, _ := bytes.Cut(line, []byte("<<"))
+	rest = bytes.TrimLeft(rest, `- "'\`)
+	n := 0
+	for n < len(rest) && isNameByte(rest[n]) {
+		n++
+	}
+	// The second test passes over MCM's placeholders.
+	if n == 0 || bytes.HasPrefix(rest[n:], []byte(">>")) {
+		return nil
+	}
+	return rest[:n]
 }
 
 // writtenPath returns the file that a command writes. Only an absolute path

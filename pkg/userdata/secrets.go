@@ -21,7 +21,7 @@ const assigned = `\\?["']?(?:\s*[:=]\s*|[ \t]+)\\?["']?`
 
 func pem(what, label string) signature {
 	// A body must follow, so that a script which only searches for the heading does not count.
-	return signature{PrivateKey, what, "private key", lazy(`(?s)-----BEGIN ` + label + `-----.{0,160}?[A-Za-z0-9+/]{40}`)}
+	return signature{PrivateKey, what, "private key", lazy(`-----BEGIN ` + label + `-----(?:-?[^-]){0,160}?[A-Za-z0-9+/]{40}`)}
 }
 
 var signatures = []signature{

@@ -71,7 +71,10 @@ func base64Runs(data []byte) iter.Seq2[int, []byte] {
 			encoded := bytes.Clone(data[start:end])
 			for last := width; last == width && width >= minWrap; {
 				next := bytes.TrimLeft(data[end:], blanks)
-				if last = base64Prefix(next); last <= width {
+				last = base64Prefix(next)
+				// A short last line must complete the encoding, which "EOF" does not.
+				complete := (len(encoded)+last)%4 == 0 || bytes.HasPrefix(next[last:], []byte("="))
+				if last == width || last < width && complete {
 					encoded = append(encoded, next[:last]...)
 					end = len(data) - len(next) + last
 				}
