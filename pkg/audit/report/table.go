@@ -1,0 +1,95 @@
+package report
+
+import (
+	"bufio"
+	"cmp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/userdata-scrubber/userdata-scrubber/pkg/terminal"
+)
+
+func (r *Report) writeTable(w *bufio.Writer) {
+	t := terminal.NewTable(w)
+	defer t.Flush()
+	if len(r.Machines) == 0 {
+		t.Row("No machines match.")
+	} else {
+		r.machineRows(t)
+		r.detailRows(t)
+		r.poolRows(t)
+		t.Row()
+		t.Row(r.headline())
+	}
+	for _, remark := range r.remarks() {
+		t.Row(remark)
+	}
+}
+
+func (r *Report) remarks() []string {
+	var remarks []string
+	for _, text := range r.Errors {
+		remarks = append(remarks, "Incomplete: "+text)
+	}
+	for _, text := range r.Notes {
+		remarks = append(remarks, "Note: "+text)
+	}
+	return remarks
+}
+
+func (r *Report) machineRows(t terminal.Table) {
+	t.Row("NAMESPACE", "MACHINE", "POOL", "PROVIDER", "NODE", "CHECKS", "FORMAT", "BYTES", "DIGEST", "STATE", "ENFORCE", "FINDINGS")
+	for i := range r.Machines {
+		m := &r.Machines[i]
+		t.Row(m.Namespace, m.Name, dash(m.Pool), dash(m.Provider), dash(m.Node), string(m.NodeChecks), string(m.Format),
+			number(m.Size, "-"), m.shortDigest(), m.recorded(), m.Enforce.String(), m.verdict())
+	}
+}
+
+// detailRows lists each detail once, since a pool's machines share their userdata.
+func (r *Report) detailRows(t terminal.Table) {
+	var details []Detail
+	machines := map[Detail][]string{}
+	for i := range r.Machines {
+		for _, detail := range r.Machines[i].Details {
+			if machines[detail] == nil {
+				details = append(details, detail)
+			}
+			machines[detail] = append(machines[detail], r.Machines[i].Name)
+		}
+	}
+	if len(details) == 0 {
+		return
+	}
+	slices.SortStableFunc(details, func(a, b Detail) int { return byRank(a.Finding, b.Finding) })
+	t.Row()
+	t.Row("FINDING", "MACHINES", "DETAIL")
+	for _, detail := range details {
+		who := machines[detail][0]
+		if others := len(machines[detail]) - 1; others > 0 {
+			who += " and " + strconv.Itoa(others) + " more"
+		}
+		t.Row(string(detail.Finding), who, detail.String())
+	}
+}
+
+func (r *Report) poolRows(t terminal.Table) {
+	t.Row()
+	t.Row("NAMESPACE", "POOL", "MACHINES", "RERUN", "EXPOSED", "UNKNOWN", "CLEAR", "LIVE", "RESTARTS", "EVICTIONS")
+	for _, p := range r.Pools {
+		cells := []string{p.Namespace, dash(p.Name)}
+		for _, n := range []*int{&p.Machines, &p.RerunsAtBoot, &p.Exposed, &p.Unknown, &p.Clear, &p.Live, &p.Restarts, p.Evictions} {
+			cells = append(cells, number(n, Unknown))
+		}
+		t.Row(cells...)
+	}
+}
+
+func (p Payload) shortDigest() string {
+	const digits = 12
+	hex := strings.TrimPrefix(p.Digest, "sha256:")
+	return dash(hex[:min(len(hex), digits)])
+}
+
+func dash(text string) string { return cmp.Or(text, "-") }
