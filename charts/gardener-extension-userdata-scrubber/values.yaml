@@ -1,0 +1,35 @@
+image:
+  # Set this to where you pushed the extension's image.
+  repository: gardener-extension-userdata-scrubber
+  # Empty means the chart's appVersion.
+  tag: ""
+  # A digest, as in sha256:..., wins over the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+replicaCount: 1
+priorityClassName: gardener-system-900
+
+resources:
+  requests:
+    cpu: 20m
+    memory: 128Mi
+
+config:
+  # Caps that hold for every shoot, whatever its pools say.
+  dryRun: false
+  forbidRestarts: false
+
+  # The lowest layer of the opt-in. Each rule that matches a shoot applies; for each key the later one wins.
+  defaults: []
+  # - providers: [gcp]
+  #   shootSelector:
+  #     matchLabels: {stage: canary}
+  #   settings: {mode: enforce}
+
+  # Values of the userdata-scrubber chart, for every shoot.
+  controller:
+    image:
+      # Set this to where you pushed the controller's image. Its tag defaults to this chart's appVersion.
+      repository: userdata-scrubber

@@ -1,0 +1,105 @@
+package extension
+
+import (
+	"context"
+	"time"
+
+	extensionscontroller "github.com/gardener/gardener/extensions/pkg/controller"
+	gardencore "github.com/gardener/gardener/pkg/apis/core/v1beta1"
+	gardenconstants "github.com/gardener/gardener/pkg/apis/core/v1beta1/constants"
+	extensionsapi "github.com/gardener/gardener/pkg/apis/extensions/v1alpha1"
+	resourcesapi "github.com/gardener/gardener/pkg/apis/resources/v1alpha1"
+	predicateutils "github.com/gardener/gardener/pkg/controllerutils/predicate"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+)
+
+// follower converges between Gardener's operations: when one starts or ends, a
+// class opts in, the ledger changes, or the extension starts with new caps. It
+// also serves failed shoots, which Gardener's library skips, and it leaves
+// lastOperation alone, so that its errors fail no shoot.
+type follower struct {
+	*converger
+	cache client.Reader
+}
+
+func addFollower(mgr manager.Manager, c *converger) error {
+	f := follower{converger: c, cache: mgr.GetCache()}
+	byNamespace := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, o client.Object) []reconcile.Request {
+		return f.extensionsIn(ctx, o.GetNamespace())
+	})
+	byName := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, o client.Object) []reconcile.Request {
+		return f.extensionsIn(ctx, o.GetName())
+	})
+	// The health check rewrites the status all the time; only an operation's progress is news.
+	operationChanged := predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
+		return !equality.Semantic.DeepEqual(lastOperation(e.ObjectOld), lastOperation(e.ObjectNew))
+	}}
+	return builder.ControllerManagedBy(mgr).
+		Named(Type+"-follower").
+		WithOptions(controller.Options{
+			MaxConcurrentReconciles: workers,
+			ReconciliationTimeout:   time.Minute,
+			// The default backoff grows to 16 minutes, which is too late for a pause.
+			RateLimiter: workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](50*time.Millisecond, 30*time.Second),
+		}).
+		For(&extensionsapi.Extension{}, builder.WithPredicates(predicateutils.HasType(Type), operationChanged)).
+		Watches(&extensionsapi.Cluster{}, byName).
+		Watches(&corev1.ConfigMap{}, byNamespace).
+		Watches(machineAPIObject("MachineClass"), byNamespace, builder.WithPredicates(predicate.AnnotationChangedPredicate{})).
+		Watches(&resourcesapi.ManagedResource{}, byNamespace, builder.WithPredicates(predicateutils.ForEventTypes(predicateutils.Delete))).
+		Complete(f)
+}
+
+func lastOperation(o client.Object) *gardencore.LastOperation {
+	return o.(extensionsapi.Object).GetExtensionStatus().GetLastOperation()
+}
+
+func (f follower) extensionsIn(ctx context.Context, namespace string) []reconcile.Request {
+	var list extensionsapi.ExtensionList
+	if err := f.cache.List(ctx, &list, client.InNamespace(namespace)); err != nil {
+		log.FromContext(ctx).Error(err, "Cannot list Extensions", "namespace", namespace)
+	}
+	var requests []reconcile.Request
+	for _, ex := range list.Items {
+		if ex.Spec.Type == Type {
+			requests = append(requests, reconcile.Request{NamespacedName: client.ObjectKeyFromObject(&ex)})
+		}
+	}
+	return requests
+}
+
+func (f follower) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+	var s standing
+	err := f.exclusively(ctx, request.NamespacedName, func(ex *extensionsapi.Extension) (err error) {
+		if isSettled(ex) {
+			s, err = f.converge(ctx, ex)
+		}
+		return err
+	})
+	if err == nil && len(s.restarting) > 0 {
+		// A Machine's deletion ends the wait too, and Machines are too many to watch.
+		return reconcile.Result{RequeueAfter: pollInterval}, nil
+	}
+	return reconcile.Result{}, err
+}
+
+// isSettled reports whether the actuator has taken the Extension on, and is not moving or deleting it.
+func isSettled(ex *extensionsapi.Extension) bool {
+	operation := operationOf(ex)
+	return controllerutil.ContainsFinalizer(ex, finalizer) &&
+		(operation == gardencore.LastOperationTypeCreate || operation == gardencore.LastOperationTypeReconcile) &&
+		!extensionscontroller.IsMigrated(ex) &&
+		ex.Annotations[gardenconstants.GardenerOperation] != gardenconstants.GardenerOperationWaitForState
+}
