@@ -1,0 +1,83 @@
+package gcp
+
+import (
+	"encoding/json"
+	"regexp"
+	"slices"
+	"strings"
+
+	"google.golang.org/api/compute/v1"
+
+	"github.com/userdata-scrubber/userdata-scrubber/pkg/cloud"
+)
+
+const (
+	clusterTag = "kubernetes-io-cluster-"
+	roleTag    = "kubernetes-io-role-"
+
+	// These are strict because they become parts of URLs. A project can have a domain in front.
+	projectPattern = `(?:[a-z0-9][a-z0-9.-]*:)?[a-z0-9][a-z0-9-]*`
+	namePattern    = `[a-z][a-z0-9-]*`
+	maxProviderID  = 400
+)
+
+var (
+	projectForm = regexp.MustCompile(`^` + projectPattern + `$`)
+	// MCM writes three slashes, and the cloud-controller-manager two.
+	providerIDForm = regexp.MustCompile(`^gce:///?(` + projectPattern + `)/(` + namePattern + `)/(` + namePattern + `)$`)
+)
+
+// location is where a VM is.
+type location struct{ project, zone, name string }
+
+func parseProviderID(providerID string) (location, error) {
+	if len(providerID) <= maxProviderID {
+		if parts := providerIDForm.FindStringSubmatch(providerID); parts != nil {
+			return location{parts[1], parts[2], parts[3]}, nil
+		}
+	}
+	return location{}, cloud.Errorf(cloud.InvalidClass, "the provider ID %.100q is not of the form gce:///PROJECT/ZONE/NAME", providerID)
+}
+
+// target is a VM with what proves that it is a Machine's, and the metadata that its class declares.
+type target struct {
+	location
+	Tags     []string
+	Metadata []struct{ Key, Value string }
+}
+
+// parseRef also refuses a VM that MCM cannot have made for the Machine with credentials of that project.
+func parseRef(ref cloud.Ref, project string) (t target, err error) {
+	if t.location, err = parseProviderID(ref.ProviderID); err != nil {
+		return target{}, err
+	}
+	switch {
+	case json.Unmarshal(ref.Spec, &t) != nil:
+		return target{}, cloud.Errorf(cloud.InvalidClass, "the class's providerSpec is not an object with lists of tags and metadata")
+	case !slices.ContainsFunc(t.Tags, func(tag string) bool { return strings.Contains(tag, clusterTag) }):
+		return target{}, cloud.Errorf(cloud.InvalidClass, "the class's providerSpec has no tag %sNAME, so nothing proves that the VM is this cluster's", clusterTag)
+	case t.name != ref.Machine:
+		return target{}, cloud.Errorf(cloud.IdentityMismatch, "the provider ID names the instance %s, not %q", t.name, ref.Machine)
+	case t.project != project:
+		return target{}, cloud.Errorf(cloud.IdentityMismatch, "the provider ID names the project %s, but the class's credentials are for %s", t.project, project)
+	}
+	return t, nil
+}
+
+// prove checks the name and the network tags that MCM finds its VMs by.
+func (t target) prove(described *compute.Instance) error {
+	if described.Name != t.name {
+		return cloud.Errorf(cloud.IdentityMismatch, "the reply is not about instance %s", t.name)
+	}
+	for _, tag := range t.Tags {
+		proves := strings.Contains(tag, clusterTag) || strings.Contains(tag, roleTag)
+		if proves && (described.Tags == nil || !slices.Contains(described.Tags.Items, tag)) {
+			return cloud.Errorf(cloud.IdentityMismatch, "instance %s lacks the class's network tag %.100q", t.name, tag)
+		}
+	}
+	return nil
+}
+
+func (t target) declares(key, value string) bool {
+	return slices.Contains(t.Metadata, struct{ Key, Value string }{key, value})
+}
