@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/record"
@@ -27,6 +28,9 @@ const Operator Holder = "operator"
 
 // Ledger is the ConfigMap's content. Parse never leaves a map nil.
 type Ledger struct {
+	// ResourceVersion is the ConfigMap's, where a Store has read or written it.
+	ResourceVersion string `json:"-"`
+
 	Version int `json:"version"`
 	// Pauses holds when each holder paused restarts.
 	Pauses map[Holder]time.Time `json:"pauses,omitempty"`
@@ -56,15 +60,12 @@ type Halt struct {
 
 // Parse reads the ConfigMap's entry. An empty one is an empty ledger.
 func Parse(text string) (*Ledger, error) {
-	var l Ledger
-	if text != "" {
-		err := record.CheckVersion([]byte(text))
-		if err == nil {
-			err = json.Unmarshal([]byte(text), &l)
-		}
-		if err != nil {
-			return nil, fmt.Errorf("ConfigMap %s, key %s: %w", Name, Key, err)
-		}
+	if strings.TrimSpace(text) == "" {
+		return new(Ledger).Clone(), nil
+	}
+	l, err := record.Decode[Ledger](text)
+	if err != nil {
+		return nil, fmt.Errorf("ConfigMap %s, key %s: %w", Name, Key, err)
 	}
 	return l.Clone(), nil
 }
@@ -126,4 +127,14 @@ func (l *Ledger) Places() []string {
 	}
 	slices.Sort(machines)
 	return slices.Compact(machines)
+}
+
+// HoldsPlace reports whether a node of the pool that did not come back counts against that limit.
+func (l *Ledger) HoldsPlace(pool string) bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(l.Halts)), func(halt Halt) bool { return halt.Pool == pool && halt.HoldsPlace })
+}
+
+// Restarting reports whether a restart of the node is under way.
+func (l *Ledger) Restarting(node string) bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(l.Restarts)), func(entry Entry) bool { return entry.Node == node })
 }

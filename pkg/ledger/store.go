@@ -51,9 +51,12 @@ func (s Store) Update(ctx context.Context, change func(*Ledger) error) (*Ledger,
 		}
 		configMap.Data = map[string]string{Key: after}
 		if configMap.ResourceVersion == "" {
-			return s.Client.Create(ctx, configMap)
+			err = s.Client.Create(ctx, configMap)
+		} else {
+			err = s.Client.Update(ctx, configMap)
 		}
-		return s.Client.Update(ctx, configMap)
+		l.ResourceVersion = configMap.ResourceVersion
+		return err
 	})
 	if err != nil {
 		return nil, err
@@ -67,5 +70,9 @@ func (s Store) read(ctx context.Context) (*corev1.ConfigMap, *Ledger, error) {
 		return nil, nil, fmt.Errorf("read the ledger: %w", err)
 	}
 	l, err := Parse(configMap.Data[Key])
-	return configMap, l, err
+	if err != nil {
+		return nil, nil, err
+	}
+	l.ResourceVersion = configMap.ResourceVersion
+	return configMap, l, nil
 }

@@ -8,14 +8,12 @@ import (
 )
 
 const (
-	// Prefix begins every annotation, label and taint of ours.
+	// Prefix begins every annotation and label of ours.
 	Prefix = "userdata.machine.sapcloud.io/"
 	// StateLabel is the Machine label that repeats the record's state.
 	StateLabel = Prefix + "state"
 	// Annotation is the Machine annotation that holds the record.
 	Annotation = Prefix + "record"
-	// RestartMark is the key of our taint on a Node, and of the annotation that lists our other marks.
-	RestartMark = Prefix + "restarting"
 	// Version is the format that this release writes, for records and the ledger alike.
 	Version = 1
 )
@@ -66,6 +64,7 @@ type Scrub struct {
 
 // Restart is the progress of one stop/start cycle.
 type Restart struct {
+	// Step is the next thing to do, or RestartFailed once a bad restart has ended.
 	Step Reason `json:"step"`
 	Node string `json:"node"`
 	// BootID and LaunchedAt are the Node's and the VM's from before the restart.
@@ -74,6 +73,8 @@ type Restart struct {
 	BeganAt    time.Time `json:"beganAt"`
 	// StopAt is when the stop was decided. From then on the VM counts as stopped by us.
 	StopAt time.Time `json:"stopAt,omitzero"`
+	// Replicas is the MachineDeployment's size at the stop, to tell a scale-down from a loss.
+	Replicas int32 `json:"replicas,omitempty"`
 	// Written is the digest of the replacement that was read back, empty for a blank.
 	Written *string `json:"written,omitempty"`
 	// Failure says what made this a bad restart.
@@ -82,35 +83,45 @@ type Restart struct {
 	NodeLost bool `json:"nodeLost,omitempty"`
 	// Then is the outcome to record after the undo of a restart that did not scrub.
 	Then Outcome `json:"then,omitzero"`
+	// TimedOut is set if the drain ran out of time, which calls for a backoff.
+	TimedOut bool `json:"timedOut,omitempty"`
 }
 
-// CheckVersion refuses a format that this release does not know.
-func CheckVersion(data []byte) error {
+// UnderWay reports whether the record shows a restart that has not ended.
+func (r *Record) UnderWay() bool {
+	return r != nil && r.Restart != nil && r.Restart.Step != RestartFailed
+}
+
+// Stamp returns t as it reads back from storage.
+func Stamp(t time.Time) time.Time { return t.UTC().Truncate(time.Millisecond) }
+
+// Decode reads one of our stored formats, and refuses a version that this release does not know.
+func Decode[T any](text string) (*T, error) {
 	var head struct {
 		Version int `json:"version"`
 	}
-	switch err := json.Unmarshal(data, &head); {
+	switch err := json.Unmarshal([]byte(text), &head); {
 	case err != nil:
-		return fmt.Errorf("not valid JSON: %w", err)
+		return nil, fmt.Errorf("not valid JSON: %w", err)
 	case head.Version > Version:
-		return fmt.Errorf("format version %d is from a later release, and this one reads up to %d: upgrade userdata-scrubber", head.Version, Version)
+		return nil, fmt.Errorf("format version %d is from a later release, and this one reads up to %d: upgrade userdata-scrubber", head.Version, Version)
 	case head.Version < 1:
-		return fmt.Errorf("format version %d does not exist", head.Version)
+		return nil, fmt.Errorf("format version %d does not exist", head.Version)
 	}
-	return nil
+	value := new(T)
+	if err := json.Unmarshal([]byte(text), value); err != nil {
+		return nil, fmt.Errorf("not in format version %d: %w", head.Version, err)
+	}
+	return value, nil
 }
 
 // Parse reads the annotation's value.
 func Parse(text string) (*Record, error) {
-	var r Record
-	err := CheckVersion([]byte(text))
-	if err == nil {
-		err = json.Unmarshal([]byte(text), &r)
-	}
+	r, err := Decode[Record](text)
 	if err != nil {
 		return nil, fmt.Errorf("annotation %s: %w", Annotation, err)
 	}
-	return &r, nil
+	return r, nil
 }
 
 // Encode returns the annotation's value.

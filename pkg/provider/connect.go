@@ -1,0 +1,133 @@
+package provider
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/go-logr/logr"
+	"golang.org/x/sync/singleflight"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/userdata-scrubber/userdata-scrubber/pkg/cloud"
+	"github.com/userdata-scrubber/userdata-scrubber/pkg/view"
+)
+
+const (
+	userDataKey   = "userData"
+	secretTimeout = 10 * time.Second
+)
+
+// Connection is a class's way to its cloud. Classes with the same credentials share the Client.
+type Connection struct {
+	Client cloud.Client
+	Class  *view.Class
+	// Template is the class's payload, before MCM fills it in.
+	Template []byte
+
+	driver      cloud.Driver
+	credentials cloud.Secrets
+	// versions are those of the class's Secrets in the table when it was made.
+	versions []string
+}
+
+// Provider is the name of the connection's cloud.
+func (c *Connection) Provider() string { return c.driver.Provider() }
+
+type connections struct {
+	flight  singleflight.Group
+	mu      sync.Mutex
+	byClass map[types.NamespacedName]*Connection
+}
+
+// Connect returns the connection of a class, made anew if it or its Secrets
+// changed. A fault of the class or a Secret is a *cloud.Error.
+func (s *Source) Connect(ctx context.Context, class *view.Class) (*Connection, error) {
+	driver := s.driver(class)
+	if driver == nil {
+		return nil, cloud.Errorf(cloud.InvalidClass, "the MachineClass is missing, or its provider is not supported")
+	}
+	versions := make([]string, len(class.Secrets))
+	for i, key := range class.Secrets {
+		versions[i] = s.Secrets.Row(key).Version
+	}
+	s.connections.mu.Lock()
+	known := s.connections.byClass[class.NamespacedName]
+	s.connections.mu.Unlock()
+	if known != nil && known.Class == class && slices.Equal(known.versions, versions) {
+		return known, nil
+	}
+
+	made := s.connections.flight.DoChan(fmt.Sprintf("%p %q", class, versions), func() (any, error) {
+		// At a high log level, client-go would write the Secret to the context's logger.
+		ctx, cancel := context.WithTimeout(logr.NewContext(context.Background(), logr.Discard()), secretTimeout)
+		defer cancel()
+		secrets, err := s.readSecrets(ctx, class)
+		if err != nil {
+			return nil, err
+		}
+		c := &Connection{Class: class, Template: secrets[userDataKey], driver: driver, credentials: secrets, versions: versions}
+		delete(secrets, userDataKey)
+		return c, s.adopt(c)
+	})
+	select {
+	case result := <-made:
+		if result.Err != nil {
+			return nil, result.Err
+		}
+		return result.Val.(*Connection), nil
+	case <-ctx.Done():
+		return nil, fmt.Errorf("read the Secrets of class %s: %w", class.Name, ctx.Err())
+	}
+}
+
+func (s *Source) readSecrets(ctx context.Context, class *view.Class) (cloud.Secrets, error) {
+	if len(class.Secrets) == 0 {
+		return nil, cloud.Errorf(cloud.InvalidCredentials, "MachineClass %s names no Secret", class.Name)
+	}
+	merged := cloud.Secrets{}
+	for _, key := range class.Secrets {
+		if key.Namespace != class.Namespace {
+			return nil, cloud.Errorf(cloud.InvalidCredentials, "MachineClass %s names Secret %s, which is outside its namespace", class.Name, key)
+		}
+		secret, err := s.Control.Core.Secrets(key.Namespace).Get(ctx, key.Name, metav1.GetOptions{})
+		switch {
+		case apierrors.IsNotFound(err):
+			return nil, cloud.Errorf(cloud.InvalidCredentials, "Secret %s of MachineClass %s does not exist", key.Name, class.Name)
+		case err != nil:
+			return nil, fmt.Errorf("read Secret %s: %w", key, err)
+		}
+		maps.Copy(merged, secret.Data)
+	}
+	return merged, nil
+}
+
+// adopt gives the connection a client and keeps it, and drops those of classes that are gone.
+func (s *Source) adopt(c *Connection) (err error) {
+	s.connections.mu.Lock()
+	defer s.connections.mu.Unlock()
+	if s.connections.byClass == nil {
+		s.connections.byClass = map[types.NamespacedName]*Connection{}
+	}
+	for key, other := range s.connections.byClass {
+		if other.driver == c.driver && maps.EqualFunc(other.credentials, c.credentials, bytes.Equal) {
+			c.Client = other.Client
+		}
+		if s.Classes.Get(key) == nil {
+			delete(s.connections.byClass, key)
+		}
+	}
+	if c.Client == nil {
+		if c.Client, err = c.driver.Connect(c.credentials); err != nil {
+			return err
+		}
+	}
+	s.connections.byClass[c.Class.NamespacedName] = c
+	return nil
+}

@@ -1,0 +1,144 @@
+// Package provider turns MCM's objects into what the plan needs: a Machine's
+// class, pool, policy and Node, and a client for its cloud.
+package provider
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/userdata-scrubber/userdata-scrubber/pkg/bootstrap"
+	"github.com/userdata-scrubber/userdata-scrubber/pkg/cloud"
+	"github.com/userdata-scrubber/userdata-scrubber/pkg/kube"
+	"github.com/userdata-scrubber/userdata-scrubber/pkg/ledger"
+	"github.com/userdata-scrubber/userdata-scrubber/pkg/plan"
+	"github.com/userdata-scrubber/userdata-scrubber/pkg/policy"
+	"github.com/userdata-scrubber/userdata-scrubber/pkg/record"
+	"github.com/userdata-scrubber/userdata-scrubber/pkg/view"
+)
+
+// Source holds the views of one namespace, or of all, and answers from them.
+// Fill its tables once from Feeds, or keep them mirrored.
+type Source struct {
+	// Target is nil where there is none, as in an audit of a whole seed.
+	Control, Target *kube.Cluster
+	// Namespace is empty for all.
+	Namespace string
+	Drivers   []cloud.Driver
+	// Defaults are the annotations that --default gives.
+	Defaults map[string]string
+	Settings plan.Settings
+
+	Machines    kube.Table[view.Machine]
+	Classes     kube.Table[view.Class]
+	Deployments kube.Table[view.Deployment]
+	Nodes       kube.Table[view.Node]
+	// Secrets holds names and versions only. While it is not synced, each Secret is fetched once.
+	Secrets kube.Table[SecretVersion]
+	Ledgers kube.Table[StoredLedger]
+
+	connections connections
+}
+
+// Key names an object of the Source's namespace.
+func (s *Source) Key(name string) types.NamespacedName {
+	return types.NamespacedName{Namespace: s.Namespace, Name: name}
+}
+
+// Node returns the view of a Node, or nil.
+func (s *Source) Node(name string) *view.Node { return s.Nodes.Get(types.NamespacedName{Name: name}) }
+
+// Class returns the Machine's class, or nil.
+func (s *Source) Class(m *view.Machine) *view.Class {
+	return s.Classes.Get(types.NamespacedName{Namespace: m.Namespace, Name: m.Class})
+}
+
+// Deployment returns the Machine's MachineDeployment, or nil.
+func (s *Source) Deployment(m *view.Machine) *view.Deployment {
+	return s.Deployments.Get(types.NamespacedName{Namespace: m.Namespace, Name: m.Deployment})
+}
+
+// Input gathers what the tables know of a Machine. The caller adds the VM, the fleet and the drain.
+func (s *Source) Input(m *view.Machine, now time.Time) plan.Input {
+	class := s.Class(m)
+	in := plan.Input{Settings: s.Settings, Now: now, Deployment: s.Deployment(m), Pair: s.Pair(m, s.Node(m.Node))}
+	in.Policy = policy.Resolve(s.Layers(m)...)
+	in.Ledger, _ = s.Ledger() // whoever admits a restart reads it again, and meets the error
+
+	switch driver := s.driver(class); {
+	case class == nil:
+		in.Unusable = record.Outcomef(record.Failed, record.InvalidClass, "MachineClass %q does not exist. Restore it, as MCM needs it too.", m.Class)
+	case driver == nil:
+		in.Unusable = record.Outcomef(record.Skipped, record.UnsupportedProvider, "Provider %q is not one of %s. Nothing to do.", class.Provider, s.providers())
+	case in.Policy.Err == nil && len(in.Policy.Replacement) > driver.MaxUserData():
+		in.Policy.Err = fmt.Errorf("replacement (%s) is %d bytes, and %s takes at most %d",
+			in.Policy.Sources[policy.KeyReplacement], len(in.Policy.Replacement), driver.Provider(), driver.MaxUserData())
+	}
+	return in
+}
+
+// Layers returns the places that may hold the Machine's settings, weakest first.
+func (s *Source) Layers(m *view.Machine) []policy.Layer {
+	var classSettings view.Settings
+	if class := s.Class(m); class != nil {
+		classSettings = class.Settings
+	}
+	poolSettings := m.TemplateSettings
+	if deployment := s.Deployment(m); deployment != nil {
+		poolSettings = deployment.Settings
+	}
+	return []policy.Layer{
+		{Source: policy.FromFlag, Annotations: s.Defaults},
+		{Source: policy.FromClass, Annotations: classSettings.Annotations()},
+		{Source: policy.FromPool, Annotations: poolSettings.Annotations()},
+		{Source: policy.FromMachine, Annotations: m.Settings.Annotations()},
+	}
+}
+
+// Pair joins a Machine with a view of its Node, which may be nil.
+func (s *Source) Pair(m *view.Machine, node *view.Node) bootstrap.Pair {
+	class := s.Class(m)
+	driver := s.driver(class)
+	return bootstrap.Pair{Machine: m, Node: node, SameInstance: node != nil && driver != nil && driver.SameInstance(Ref(m, class), node.ProviderID)}
+}
+
+// Ref names the Machine's VM to its driver.
+func Ref(m *view.Machine, class *view.Class) cloud.Ref {
+	return cloud.Ref{Machine: m.Name, ProviderID: m.ProviderID, Spec: class.Spec}
+}
+
+// Fleet summarises the machines and nodes in the tables. It takes time in proportion to them.
+func (s *Source) Fleet() *plan.Fleet { return plan.Muster(s.Machines.All(), s.Nodes.All()) }
+
+// Ledger returns the mirrored ledger, which must not be changed. It is nil if it has not been loaded.
+func (s *Source) Ledger() (*ledger.Ledger, error) {
+	if stored := s.Ledgers.Get(s.Key(ledger.Name)); stored != nil {
+		return stored.Ledger, stored.Err
+	}
+	if !s.Ledgers.Synced() {
+		return nil, nil
+	}
+	return &ledger.Ledger{}, nil
+}
+
+func (s *Source) driver(class *view.Class) cloud.Driver {
+	if class == nil {
+		return nil
+	}
+	at := slices.IndexFunc(s.Drivers, func(d cloud.Driver) bool { return strings.EqualFold(d.Provider(), strings.TrimSpace(class.Provider)) })
+	if at < 0 {
+		return nil
+	}
+	return s.Drivers[at]
+}
+
+func (s *Source) providers() string {
+	names := make([]string, len(s.Drivers))
+	for i, driver := range s.Drivers {
+		names[i] = driver.Provider()
+	}
+	return strings.Join(names, ", ")
+}
