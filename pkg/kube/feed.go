@@ -84,6 +84,16 @@ func (f Feed[T]) Load(ctx context.Context, table *Table[T]) error {
 	return err
 }
 
+// Refresh reads one row again, after a conflict has shown that the watch is behind.
+func (f Feed[T]) Refresh(ctx context.Context, table *Table[T], stale Row[T]) error {
+	f.FieldSelector = "metadata.name=" + stale.Key.Name
+	rows, _, err := f.all(ctx)
+	if len(rows) == 1 && table.Advance(stale.Version, rows[0]) {
+		table.notify(stale.View, rows[0].View)
+	}
+	return err
+}
+
 // Mirror keeps the table current until ctx ends. It logs failures and tries again.
 func (f Feed[T]) Mirror(ctx context.Context, table *Table[T]) {
 	source := &cache.ListWatch{

@@ -76,12 +76,14 @@ func (t *Table[T]) Put(row Row[T]) {
 
 // Advance stores the result of a write that was made on the given version, and tells no one.
 // It does nothing if the watch has moved the row on, or removed it.
-func (t *Table[T]) Advance(from string, row Row[T]) {
+func (t *Table[T]) Advance(from string, row Row[T]) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if before, known := t.rows[row.Key]; known && before.Version == from {
+	before, known := t.rows[row.Key]
+	if known && before.Version == from {
 		t.rows[row.Key] = row
 	}
+	return known && before.Version == from
 }
 
 func (t *Table[T]) remove(last Row[T]) {

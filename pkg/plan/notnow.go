@@ -51,6 +51,9 @@ func waiting(reason record.Reason, format string, args ...any) record.Outcome {
 }
 
 func notPaused(in Input) record.Outcome {
+	if in.LedgerError != nil {
+		return waiting(record.Paused, "No restart begins while the ledger cannot be read. %v.", in.LedgerError)
+	}
 	if in.Ledger == nil || len(in.Ledger.Pauses) == 0 {
 		return record.Outcome{}
 	}

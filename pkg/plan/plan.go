@@ -48,12 +48,16 @@ type Input struct {
 
 	// VM is nil until the cloud has been read.
 	VM *Observation
+	// Recheck asks for the VM to be read even though the record is final.
+	Recheck bool
 	// Wrote and Wiped say what this process has done since the record was stored.
 	Wrote, Wiped bool
 
 	Ledger *ledger.Ledger
-	Fleet  *Fleet
-	Drain  *drain.Forecast
+	// LedgerError says why the ledger cannot be read.
+	LedgerError error
+	Fleet       *Fleet
+	Drain       *drain.Forecast
 	// UnderWay is set when a restart asks whether it may go on.
 	UnderWay bool
 }
@@ -103,7 +107,7 @@ func Decide(in Input) Plan {
 		return Plan{Action: Leave, Record: *stored}
 	case in.Policy.Err != nil:
 		return in.report(record.Outcomef(record.Failed, record.InvalidPolicy, "Nothing was touched. Correct the annotations under %s: %v.", record.Prefix, in.Policy.Err))
-	case in.VM == nil && stored != nil && stored.Basis != "" && stored.Basis == in.basis(stored.State):
+	case in.VM == nil && !in.Recheck && stored != nil && stored.Basis != "" && stored.Basis == in.basis(stored.State):
 		return Plan{Action: Leave, Record: *stored}
 	case !in.Unusable.IsZero():
 		return in.report(in.Unusable)
@@ -134,7 +138,7 @@ func Decide(in Input) Plan {
 
 func (in Input) halted() bool {
 	if in.Ledger == nil {
-		return false
+		return in.LedgerError != nil
 	}
 	_, halted := in.Ledger.Halts[in.Machine.Name]
 	return halted

@@ -102,3 +102,12 @@ func (s *Source) PairWith(m *view.Machine, node *corev1.Node) bootstrap.Pair {
 func (s *Source) LedgerStore() ledger.Store {
 	return ledger.Store{Client: s.Control.ConfigMaps, Namespace: s.Namespace}
 }
+
+// UpdateLedger changes the ledger, and shows the result in the table at once.
+func (s *Source) UpdateLedger(ctx context.Context, change func(*ledger.Ledger)) error {
+	l, err := s.LedgerStore().Update(ctx, func(l *ledger.Ledger) error { change(l); return nil })
+	if err == nil && l.ResourceVersion != "" {
+		s.Ledgers.Put(kube.Row[StoredLedger]{Key: s.Key(ledger.Name), Version: l.ResourceVersion, View: &StoredLedger{Ledger: l}})
+	}
+	return err
+}

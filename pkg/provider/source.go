@@ -66,7 +66,7 @@ func (s *Source) Input(m *view.Machine, now time.Time) plan.Input {
 	class := s.Class(m)
 	in := plan.Input{Settings: s.Settings, Now: now, Deployment: s.Deployment(m), Pair: s.Pair(m, s.Node(m.Node))}
 	in.Policy = policy.Resolve(s.Layers(m)...)
-	in.Ledger, _ = s.Ledger() // whoever admits a restart reads it again, and meets the error
+	in.Ledger, in.LedgerError = s.Ledger()
 
 	switch driver := s.driver(class); {
 	case class == nil:

@@ -1,0 +1,122 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/healthz"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
+	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+
+	"github.com/userdata-scrubber/userdata-scrubber/pkg/controller"
+	"github.com/userdata-scrubber/userdata-scrubber/pkg/plan"
+	"github.com/userdata-scrubber/userdata-scrubber/pkg/restart"
+)
+
+type runFlags struct {
+	settings       plan.Settings
+	options        controller.Options
+	logs           logFlags
+	leaderElect    bool
+	leaseDuration  time.Duration
+	metricsAddress string
+	probeAddress   string
+}
+
+func runCommand(shared *sharedFlags) *cobra.Command {
+	f := &runFlags{settings: plan.DefaultSettings()}
+	command := &cobra.Command{
+		Use:   "run",
+		Short: "Run the controller",
+		Long:  "Watch Machines and their Nodes, and scrub the userdata of those that have opted in and bootstrapped.",
+		Example: `  # Act on the pools that carry userdata.machine.sapcloud.io/mode: enforce.
+  userdata-scrubber run --namespace mcm
+
+  # Scrub every pool, with Nodes in another cluster, and restart only at night.
+  userdata-scrubber run --namespace mcm --target-kubeconfig shoot.yaml \
+    --default mode=enforce --default 'restart-window=22:00-04:00 Europe/Berlin'`,
+		Args: cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error { return f.run(command.Context(), shared) },
+	}
+	flags := command.Flags()
+	flags.BoolVar(&f.settings.DryRun, "dry-run", false, "treat every enforce as dry-run")
+	flags.DurationVar(&f.settings.Settle, "settle", f.settings.Settle, "how long a node must have been bootstrapped without a break")
+	flags.IntVar(&f.settings.MaxConcurrentRestarts, "max-concurrent-restarts", f.settings.MaxConcurrentRestarts, "how many machines may be restarting at once; 0 allows none")
+	flags.DurationVar(&f.settings.RestartTimeout, "restart-timeout", f.settings.RestartTimeout, "how long after the stop a node must be back, or its pool is halted")
+	flags.DurationVar(&f.options.DrainTimeout, "drain-timeout", 10*time.Minute, "how long a drain may take before it is undone")
+	flags.DurationVar(&f.options.PollInterval, "restart-poll-interval", 2*time.Second, "how often a restart looks at its drain, VM or node")
+	flags.BoolVar(&f.leaderElect, "leader-elect", true, "act only while holding the Lease "+controller.Name)
+	flags.DurationVar(&f.leaseDuration, "leader-elect-lease-duration", 15*time.Second, "how long a standby waits for a leader that has gone silent")
+	flags.StringVar(&f.metricsAddress, "metrics-bind-address", ":8080", "where /metrics is served; 0 is off")
+	flags.StringVar(&f.probeAddress, "health-probe-bind-address", ":8081", "where /healthz and /readyz are served; 0 is off")
+	f.logs.bind(flags)
+	return command
+}
+
+func (f *runFlags) validate() error {
+	switch {
+	case f.settings.Settle < 0:
+		return errors.New("--settle must not be negative")
+	case f.settings.MaxConcurrentRestarts < 0:
+		return errors.New("--max-concurrent-restarts must not be negative")
+	case f.settings.RestartTimeout <= 0:
+		return errors.New("--restart-timeout must be positive")
+	case f.options.DrainTimeout <= 0:
+		return errors.New("--drain-timeout must be positive")
+	case f.options.PollInterval <= 0 || f.options.PollInterval > restart.MaxPollInterval:
+		return fmt.Errorf("--restart-poll-interval must be positive, and at most %s", restart.MaxPollInterval)
+	case f.leaseDuration < time.Second:
+		return errors.New("--leader-elect-lease-duration must be at least 1s")
+	}
+	return nil
+}
+
+func (f *runFlags) run(ctx context.Context, shared *sharedFlags) error {
+	if err := f.validate(); err != nil {
+		return err
+	}
+	f.options.Metrics = controller.NewMetrics()
+	f.options.Self = types.NamespacedName{Namespace: os.Getenv("POD_NAMESPACE"), Name: os.Getenv("POD_NAME")}
+	source, err := shared.source(f.options.Metrics.ObserveCall)
+	if err != nil {
+		return err
+	}
+	f.settings.Gate = source.Settings.Gate
+	source.Settings = f.settings
+
+	logger := f.logs.install()
+	mgr, err := manager.New(source.Control.Config, manager.Options{
+		Logger:                        logger,
+		Metrics:                       metricsserver.Options{BindAddress: f.metricsAddress},
+		HealthProbeBindAddress:        f.probeAddress,
+		LeaderElection:                f.leaderElect,
+		LeaderElectionID:              controller.Name,
+		LeaderElectionNamespace:       source.Namespace,
+		LeaderElectionReleaseOnCancel: true,
+		LeaseDuration:                 &f.leaseDuration,
+		RenewDeadline:                 new(f.leaseDuration * 2 / 3),
+		RetryPeriod:                   new(f.leaseDuration * 2 / 15),
+	})
+	if err != nil {
+		return err
+	}
+	scrubber, err := controller.Add(ctx, mgr, source, f.options)
+	if err != nil {
+		return err
+	}
+	// Neither probe depends on a cluster: restarting the process would only delay a start.
+	err = errors.Join(mgr.AddHealthzCheck("ping", healthz.Ping), mgr.AddReadyzCheck("ping", healthz.Ping), metrics.Registry.Register(f.options.Metrics))
+	if err != nil {
+		return err
+	}
+	logger.Info("Starting", "version", buildVersion(), "namespace", source.Namespace, "dryRun", f.settings.DryRun)
+	err = mgr.Start(ctx)
+	scrubber.Finish(context.WithoutCancel(ctx))
+	return err
+}
