@@ -45,8 +45,8 @@ func (s *scanner) leftovers(data []byte, at place) {
 			s.add(f.Kind, f.What, place{name: func() string { return f.Place }})
 		}
 	}
-	for _, id := range plain.TokenIDs {
-		s.addTokenID(id)
+	for _, token := range plain.Tokens {
+		s.addToken(token)
 	}
 }
 

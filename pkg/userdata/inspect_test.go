@@ -83,8 +83,8 @@ func TestInspectReads(t *testing.T) {
 			if got.Err != nil || got.Format != tc.format || got.Size != len(tc.payload) || !slices.Equal(got.Findings, tc.want) {
 				t.Errorf("got %+v\nwant %s with %+v", got, tc.format, tc.want)
 			}
-			if got.Has(BootstrapToken) != slices.Equal(got.TokenIDs, []string{token[:6]}) {
-				t.Errorf("token IDs = %v", got.TokenIDs)
+			if got.Has(BootstrapToken) != slices.Equal(got.Tokens, []Token{{token[:6], Digest([]byte(token[7:]))}}) {
+				t.Errorf("tokens = %v", got.Tokens)
 			}
 			risky := slices.ContainsFunc(tc.want, func(f Finding) bool { return f.Kind != BootstrapToken })
 			if got.Risky() != risky {

@@ -40,14 +40,20 @@ type Finding struct {
 	Place string
 }
 
+// Token is a bootstrap token without its secret. The ID alone does not name
+// one, since MCM derives it from three letters of the Machine's name.
+type Token struct {
+	ID           string
+	SecretDigest string
+}
+
 // Report describes a payload.
 type Report struct {
 	Format   Format
 	Size     int
 	Digest   string
 	Findings []Finding
-	// TokenIDs are the public halves of the bootstrap tokens found.
-	TokenIDs []string
+	Tokens []Token
 	// Err is set if some of the payload could not be read. Findings then covers the rest.
 	Err error
 }

@@ -48,16 +48,17 @@ var signatures = []signature{
 func (s *scanner) secrets(data []byte, lines *layout) {
 	for offset := range tokens(data) {
 		s.add(BootstrapToken, "bootstrap token", lines.at(offset))
-		s.addTokenID(string(data[offset : offset+tokenIDLength]))
+		id, secret, _ := bytes.Cut(data[offset:offset+tokenLength], []byte("."))
+		s.addToken(Token{ID: string(id), SecretDigest: Digest(secret)})
 	}
 	for offset, sig := range matches(data) {
 		s.add(sig.kind, sig.what, lines.at(offset))
 	}
 }
 
-func (s *scanner) addTokenID(id string) {
-	if len(s.TokenIDs) < MaxPerKind && !slices.Contains(s.TokenIDs, id) {
-		s.TokenIDs = append(s.TokenIDs, id)
+func (s *scanner) addToken(token Token) {
+	if len(s.Tokens) < MaxPerKind && !slices.Contains(s.Tokens, token) {
+		s.Tokens = append(s.Tokens, token)
 	}
 }
 

@@ -29,7 +29,7 @@ var csvColumns = []struct {
 	{"enforceReason", func(m *Machine) string { return string(m.Enforce.Reason) }},
 	{"enforceMessage", func(m *Machine) string { return m.Enforce.Message }},
 	{"evictions", func(m *Machine) string { return number(m.Enforce.Evictions, "") }},
-	{"findings", func(m *Machine) string { return strings.Join(names(m.Findings), " ") }},
+	{"findings", func(m *Machine) string { return strings.Join(Names(m.Findings), " ") }},
 	{"details", func(m *Machine) string { return strings.Join(m.detailLines(), " | ") }},
 }
 

@@ -51,8 +51,11 @@ func (r *Report) writeHTML(w *bufio.Writer) {
 `, sourceHash(pageStyle), sourceHash(pageScript))
 	_, _ = w.WriteString("<style>" + pageStyle + "</style>\n<script>" + pageScript + "</script>\n</head><body>\n")
 	p.put("<header><h1>Userdata audit</h1><time>%s</time></header>\n<p>%s</p>\n", r.Time.Format(time.RFC3339), r.headline())
-	for _, remark := range r.remarks() {
-		p.put("<p class=\"remark\">%s</p>\n", remark)
+	for _, text := range r.Errors {
+		p.put("<p class=\"remark reruns\"><b>Incomplete:</b> %s</p>\n", text)
+	}
+	for _, text := range r.Notes {
+		p.put("<p class=\"remark unknown\">%s</p>\n", text)
 	}
 	p.pools(r.Pools)
 	p.machines(r)
@@ -126,7 +129,7 @@ func (p page) machines(r *Report) {
 
 func (p page) machine(m *Machine) {
 	p.put(`<tr class="%s" data-pool="%s" data-findings="%s">`,
-		exposureLooks[m.Exposure()].class, m.Namespace+"/"+m.Pool, strings.Join(names(m.Findings), " "))
+		exposureLooks[m.Exposure()].class, m.Namespace+"/"+m.Pool, strings.Join(Names(m.Findings), " "))
 	const cell = `<td title="%s">%s <small>%s</small> `
 	p.put(cell, "", m.Name, m.Namespace)
 	p.put(cell, "", dash(m.Pool), m.Provider)

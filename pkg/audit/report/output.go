@@ -32,7 +32,7 @@ func Parse[T ~string](text string, choices []T) (T, error) {
 			return choice, nil
 		}
 	}
-	return "", fmt.Errorf("%q is not one of %s", text, strings.Join(names(choices), ", "))
+	return "", fmt.Errorf("%q is not one of %s", text, strings.Join(Names(choices), ", "))
 }
 
 // Write prints the report.

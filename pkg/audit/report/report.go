@@ -48,7 +48,7 @@ func (d Detail) String() string {
 	if d.Place == "" {
 		return d.What
 	}
-	return d.What + " in " + d.Place
+	return d.What + " (" + d.Place + ")"
 }
 
 // Payload describes userdata without quoting it. Size is nil where it is unknown.
@@ -125,6 +125,7 @@ type Machine struct {
 // Add notes a finding.
 func (m *Machine) Add(detail Detail) {
 	m.Details = append(m.Details, detail)
+	slices.SortStableFunc(m.Details, func(a, b Detail) int { return byRank(a.Finding, b.Finding) })
 	if !m.Has(detail.Finding) {
 		m.Findings = append(m.Findings, detail.Finding)
 		slices.SortFunc(m.Findings, byRank)
@@ -161,7 +162,7 @@ func (m *Machine) Exposure() Exposure {
 
 // verdict is the findings in words.
 func (m *Machine) verdict() string {
-	words := names(m.Findings)
+	words := Names(m.Findings)
 	if m.CustomData != "" {
 		words = append(words, "customData:"+m.CustomData)
 	}
@@ -176,7 +177,8 @@ func (m *Machine) recorded() string {
 	return string(m.State) + "/" + string(m.Reason)
 }
 
-func names[T ~string](items []T) []string {
+// Names returns typed words as strings.
+func Names[T ~string](items []T) []string {
 	words := make([]string, len(items))
 	for i, item := range items {
 		words[i] = string(item)
@@ -190,7 +192,7 @@ type Report struct {
 	Time     time.Time `json:"time"`
 	Machines []Machine `json:"machines"`
 	Pools    []Pool    `json:"pools"`
-	// Errors say what could not be read, beyond single machines' VMs.
+	// Errors say what could not be read. The audit is complete only if there are none.
 	Errors []string `json:"errors"`
 	// Notes say what was not looked at, by choice or for want of an optional permission.
 	Notes []string `json:"notes"`

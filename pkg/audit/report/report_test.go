@@ -86,7 +86,7 @@ func TestAPoolSumsItsRestartsAndEvictions(t *testing.T) {
 
 func TestEachOutputHoldsTheReport(t *testing.T) {
 	for output, wants := range map[Output][]string{
-		Table: {"restart (Paused)", "something in userData, /var/lib/file", "1 live write and 2 restarts, which would evict 7 pods."},
+		Table: {"restart (Paused)", "something (userData, /var/lib/file)", "1 live write and 2 restarts, which would evict 7 pods."},
 		JSON:  {`"version": 1`, `"machine": "m4"`, `"findings": []`, `"customData": "unknown"`, `"evictions": 7`},
 		CSV:   {"namespace,machine,pool,", ",live,,,,RerunsAtBoot PrivateKey,"},
 		HTML:  {`<rect class="exposed" x="0" width="1"`, `data-findings="RerunsAtBoot PrivateKey"`, "customData: unknown"},

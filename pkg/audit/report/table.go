@@ -22,20 +22,9 @@ func (r *Report) writeTable(w *bufio.Writer) {
 		t.Row()
 		t.Row(r.headline())
 	}
-	for _, remark := range r.remarks() {
-		t.Row(remark)
+	for _, note := range r.Notes {
+		t.Row("Note: " + note)
 	}
-}
-
-func (r *Report) remarks() []string {
-	var remarks []string
-	for _, text := range r.Errors {
-		remarks = append(remarks, "Incomplete: "+text)
-	}
-	for _, text := range r.Notes {
-		remarks = append(remarks, "Note: "+text)
-	}
-	return remarks
 }
 
 func (r *Report) machineRows(t terminal.Table) {
