@@ -16,6 +16,9 @@ import (
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/cloud"
 )
 
+// noRegion is how MSAL is told to ignore MSAL_FORCE_REGION; an empty region is not enough.
+const noRegion = "DisableMsalForceRegion"
+
 const guid = `[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}`
 
 // Both of these become part of a URL.
@@ -103,5 +106,5 @@ func (l login) application() (confidential.Client, error) {
 	}
 	// Instance discovery asks the public cloud whether to trust an authority. Ours is a constant or a flag.
 	return confidential.New(l.authority+"/"+l.tenant, l.clientID, proof,
-		confidential.WithHTTPClient(l.http), confidential.WithAzureRegion(""), confidential.WithInstanceDiscovery(false))
+		confidential.WithHTTPClient(l.http), confidential.WithAzureRegion(noRegion), confidential.WithInstanceDiscovery(false))
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/cloud"
 )
 
-// An update takes about half a second and a command at least twenty. The
+// An update takes about half a second and a command ten or more. The
 // longest interval stays well inside a VM's 15 polls a minute.
 const (
 	firstPoll   = 500 * time.Millisecond

@@ -1,3 +1,4 @@
+#!/bin/sh
 set -eu
 cd /
 # Removes the guest's copies of customData. Every path is relative, so that tests
@@ -11,6 +12,7 @@ agent=var/lib/waagent
 cloud=var/lib/cloud
 run=run/cloud-init
 ovf=$agent/ovf-env.xml
+data=$run/instance-data.json
 # A cloud-config that does nothing, in base64. With no customData at all, cloud-init
 # would take the VM's userData in its place, or report that provisioning failed.
 inert=I2Nsb3VkLWNvbmZpZwp7fQo=
@@ -47,7 +49,7 @@ each_copy() {
 shared_scripts() {
 	awk '
 		function end_part() {
-			gsub("[/]", "_", name)
+			sub(".*[/]", "", name)
 			gsub("[^-A-Za-z0-9_.()]", "", name)
 			if (folder != "" && match(name, "[^.]")) printf "%s/%s\n", folder, name
 			folder = name = ""
@@ -98,6 +100,7 @@ replace() {
 	mv -f "$1.new" "$1"
 }
 
+holds_user_data() { [ -f $data ] && grep -q '"userData": *"[^"]' $data; }
 refuse_link() { [ ! -L "$1" ] || verdict unknown-layout 1; }
 remove() { rm -rf "$1" || verdict copies-remain 1; }
 expect_gone() { [ ! -e "$1" ] || verdict copies-remain 1; }
@@ -114,15 +117,14 @@ fi
 refuse_link $ovf
 each_copy refuse_link
 
-trap 'rm -f $ovf.new $run/instance-data.json.new' EXIT
+trap 'rm -f $ovf.new $data.new' EXIT
 redacted_ovf >$ovf.new || verdict copies-remain 1
 ovf_is_clean $ovf.new || verdict bad-ovf 1
 replace $ovf
 each_copy remove
 
 # Other programs read this file. Older versions of cloud-init copy the VM's userData into it.
-data=$run/instance-data.json
-if [ -f $data ] && grep -q '"userData": *"[^"]' $data; then
+if holds_user_data; then
 	sed 's|\("userData": *"\)[^"]*|\1|g' $data >$data.new
 	chmod 644 $data.new
 	replace $data
@@ -131,7 +133,5 @@ fi
 sync $agent
 ovf_is_clean $ovf || verdict copies-remain 1
 each_copy expect_gone
-if [ -f $data ] && grep -q '"userData": *"[^"]' $data; then
-	verdict copies-remain 1
-fi
+! holds_user_data || verdict copies-remain 1
 verdict wiped 0

@@ -16,11 +16,11 @@ import (
 )
 
 // apiVersions are those that the public cloud serves. The sovereign clouds get
-// each one late, so here they serve only the first sovereignVersions.
+// each one late: the first sovereignVersions are those that China is known to serve.
 var apiVersions = []string{"2023-03-01", "2023-07-01", "2023-09-01", "2024-03-01", "2024-07-01", "2024-11-01", "2025-04-01", "2026-04-01"}
 
 const (
-	sovereignVersions = 4
+	sovereignVersions = 7
 	firstETagVersion  = "2023-09-01"
 )
 

@@ -13,7 +13,7 @@ import (
 
 // preamble is the one place where a script may name the root. Without it the
 // script has only relative paths, which resolve under its working directory.
-const preamble = "set -eu\ncd /\n"
+const preamble = "#!/bin/sh\nset -eu\ncd /\n"
 
 // escape matches what could lead out of the working directory: a slash that does
 // not continue a relative path, a parent, a home, a cd, or unset variables.
