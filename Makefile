@@ -1,0 +1,28 @@
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
+
+# Tests and the linter share one configuration, so that the SDKs are compiled once.
+# Without inlining and debug data they also compile and link much faster.
+CHECKED := CGO_ENABLED=1 GOFLAGS='-buildvcs=false -race "-gcflags=all=-l -dwarf=false"'
+PACKAGES ?= ./...
+
+.DEFAULT_GOAL := help
+.PHONY: help build tools lint test
+
+help: ## List the targets
+	@grep -hE '^[a-z0-9-]+:.*## ' $(MAKEFILE_LIST) | awk -F ':.*## ' '{printf "  %-16s %s\n", $$1, $$2}'
+
+build: ## Build the binaries into bin/
+	CGO_ENABLED=0 go build -ldflags '-X main.version=$(VERSION)' -o bin/ ./cmd/...
+
+tools: ## Install the programs that the tests need into .tools/
+	@hack/tools.sh
+
+lint: tools ## Run the linters
+	$(CHECKED) .tools/bin/golangci-lint run $(PACKAGES)
+
+# -count=1, because go cannot see that a test depends on the binary that it builds.
+test: tools ## Run every test with the race detector; PACKAGES and TESTFLAGS narrow it
+	hack/cloud-init.sh
+	$(CHECKED) go test -count=1 -timeout=30m $(TESTFLAGS) $(PACKAGES)
+
+include $(wildcard make/*.mk)
