@@ -6,14 +6,21 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net"
+	"os"
 	"strconv"
 	"time"
 
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/cloud"
 )
 
-// Patience bounds each wait. It is long, so that an overloaded machine is merely slow.
-const Patience = 3 * time.Minute
+// Patience bounds each wait. It is long, so that an overloaded machine is merely
+// slow; SANDBOX_PATIENCE=20s gets a failing test's report sooner.
+var Patience = func() time.Duration {
+	if given, err := time.ParseDuration(os.Getenv("SANDBOX_PATIENCE")); err == nil {
+		return given
+	}
+	return 3 * time.Minute
+}()
 
 // Until repeats check until it returns nil. After Patience it gives up with the last error.
 func Until(ctx context.Context, check func() error) error {
