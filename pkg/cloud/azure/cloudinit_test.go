@@ -94,11 +94,11 @@ func TestAfterAWipeCloudInitBootsTheSameInstanceWithoutThePayload(t *testing.T) 
 
 			want := boot{NewInstance: true, Provisioned: true, CustomData: test.customData, Hostname: "node", User: "core", BootCommands: test.bootCommands}
 			if got := f.boot(test.userData); got != want {
-				t.Fatalf("first boot: got %+v, want %+v", got, want)
+				t.Fatalf("first boot: got %#v, want %#v", got, want)
 			}
 			want.NewInstance, want.Provisioned = false, false
 			if got := f.boot(test.userData); got != want {
-				t.Fatalf("reboot before the wipe: got %+v, want %+v", got, want)
+				t.Fatalf("reboot before the wipe: got %#v, want %#v", got, want)
 			}
 			found := f.copies()
 			for _, file := range test.extracted {
@@ -117,7 +117,7 @@ func TestAfterAWipeCloudInitBootsTheSameInstanceWithoutThePayload(t *testing.T) 
 
 			want.CustomData, want.BootCommands = inertConfig, 0
 			if got := f.boot(""); got != want {
-				t.Errorf("reboot after the wipe: got %+v, want %+v", got, want)
+				t.Errorf("reboot after the wipe: got %#v, want %#v", got, want)
 			}
 			if found := f.copies(); len(found) > 0 {
 				t.Errorf("the reboot brought back %q", found)

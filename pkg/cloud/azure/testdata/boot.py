@@ -11,6 +11,7 @@ import sys
 
 from cloudinit import dmi, settings, sources, stages, util
 from cloudinit.config import cc_runcmd
+from cloudinit.config.modules import Modules
 from cloudinit.sources import DataSourceAzure as azure
 
 ROOT, INSTANCE_ID, USER_DATA = os.path.realpath(sys.argv[1]), sys.argv[2], "".join(sys.argv[3:])
@@ -62,11 +63,11 @@ def main():
     provisioned, _ = init.cloudify().run("consume_data", init.consume_data, [settings.PER_INSTANCE], settings.PER_INSTANCE)
     if not provisioned:
         init.consume_data(settings.PER_ALWAYS)
-    init._reset()  # Modules read the configuration anew.
-    if provisioned and "runcmd" in init.cfg:
+    config = Modules(init).cfg
+    if provisioned and "runcmd" in config:
         # The number of further arguments differs between versions.
         extra = [None] * (cc_runcmd.handle.__code__.co_argcount - 3)
-        cc_runcmd.handle("runcmd", init.cfg, init.cloudify(), *extra)
+        cc_runcmd.handle("runcmd", config, init.cloudify(), *extra)
     init.datasource.persist_instance_data()
     for name in ("status.json", "result.json"):
         util.write_file(ROOT + "/run/cloud-init/" + name, "{}")
@@ -76,7 +77,7 @@ def main():
             "newInstance": init.is_new_instance(),
             "provisioned": provisioned,
             "customData": util.decode_binary(init.datasource.userdata_raw),
-            "bootCommands": len(init.cfg.get("bootcmd", [])),
+            "bootCommands": len(config.get("bootcmd", [])),
             "hostname": init.datasource.metadata["local-hostname"],
             "user": init.datasource.cfg["system_info"]["default_user"]["name"],
         },
