@@ -50,7 +50,7 @@ func rootCommand() *cobra.Command {
 	}
 	shared := &sharedFlags{}
 	shared.bind(root)
-	root.AddCommand(runCommand(shared), pauseCommand(shared), resumeCommand(shared))
+	root.AddCommand(runCommand(shared), auditCommand(shared), explainCommand(shared), pauseCommand(shared), resumeCommand(shared))
 	return root
 }
 

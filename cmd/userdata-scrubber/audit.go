@@ -1,0 +1,137 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/schollz/progressbar/v3"
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/userdata-scrubber/userdata-scrubber/pkg/audit"
+	"github.com/userdata-scrubber/userdata-scrubber/pkg/audit/report"
+	"github.com/userdata-scrubber/userdata-scrubber/pkg/terminal"
+)
+
+const exitFindings exitStatus = 1
+
+type auditFlags struct {
+	audit.Options
+	forecastFlags
+	output                        string
+	findings                      []string
+	allNamespaces, failOnFindings bool
+}
+
+func auditCommand(shared *sharedFlags) *cobra.Command {
+	f := &auditFlags{}
+	cmd := &cobra.Command{
+		Use:   "audit",
+		Short: "Show what each VM's userdata exposes, and what enforcing would do",
+		Long: `Reads the VM of every Machine, opted in or not, and changes nothing. It needs no running controller.
+
+The exit status is 0; or 1 with --fail-on-findings if there are any; or 2 if something could not be read.`,
+		Example: `  # A table, with a summary for each pool.
+  userdata-scrubber audit --namespace mcm
+
+  # The machines of a whole seed that would rerun their userdata, as one page.
+  userdata-scrubber audit --all-namespaces --finding RerunsAtBoot -o html > audit.html
+
+  # Fail a job while a pool has findings.
+  userdata-scrubber audit --namespace mcm --pool worker-a --fail-on-findings -o json`,
+		Args:              cobra.NoArgs,
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE:              func(cmd *cobra.Command, _ []string) error { return f.run(cmd, shared) },
+	}
+	flags := cmd.Flags()
+	flags.StringVarP(&f.output, "output", "o", string(report.Table), "`form` of the report: "+strings.Join(report.Names(report.Outputs), ", "))
+	flags.BoolVarP(&f.allNamespaces, "all-namespaces", "A", false, "cover every namespace of the control cluster, and use no target cluster")
+	flags.StringSliceVar(&f.Pools, "pool", nil, "only this pool or MachineDeployment, by `name`; repeatable")
+	flags.StringVarP(&f.Selector, "selector", "l", "", "only Machines whose labels match this `selector`")
+	flags.StringSliceVar(&f.findings, "finding", nil, "only machines with this `finding`: "+strings.Join(report.Names(report.Findings), ", ")+"; repeatable")
+	flags.BoolVar(&f.failOnFindings, "fail-on-findings", false, "exit with 1 if a listed machine has a finding")
+	flags.BoolVar(&f.Thorough, "thorough", false, "also check stop protection on AWS and the guest agent on Azure, with more calls for each VM")
+	f.forecastFlags.bind(cmd)
+	for flag, choices := range map[string][]string{
+		"output": report.Names(report.Outputs), "finding": report.Names(report.Findings), "pool": nil, "selector": nil,
+	} {
+		cobra.CheckErr(cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(choices, cobra.ShellCompDirectiveNoFileComp)))
+	}
+	return cmd
+}
+
+func (f *auditFlags) parse() (report.Output, error) {
+	for _, text := range f.findings {
+		finding, err := report.Parse(text, report.Findings)
+		if err != nil {
+			return "", fmt.Errorf("--finding: %w", err)
+		}
+		f.Findings = append(f.Findings, finding)
+	}
+	if slices.ContainsFunc(f.Pools, func(pool string) bool { return strings.TrimSpace(pool) == "" }) {
+		return "", errors.New("--pool has an empty name")
+	}
+	if _, err := labels.Parse(f.Selector); err != nil {
+		return "", fmt.Errorf("--selector: %w", err)
+	}
+	output, err := report.Parse(f.output, report.Outputs)
+	if err != nil {
+		return "", fmt.Errorf("--output: %w", err)
+	}
+	return output, nil
+}
+
+func (f *auditFlags) run(cmd *cobra.Command, shared *sharedFlags) error {
+	output, err := f.parse()
+	if err != nil {
+		return err
+	}
+	source, err := f.source(shared)
+	if err != nil {
+		return err
+	}
+	if f.allNamespaces {
+		source.Namespace, source.Target = "", nil
+	}
+	if term.IsTerminal(int(os.Stderr.Fd())) {
+		f.Progress = progressBar()
+	}
+	result, err := audit.Run(cmd.Context(), source, f.Options)
+	if err != nil {
+		return err
+	}
+	r := result.Report()
+	if err := r.Write(cmd.OutOrStdout(), output); err != nil {
+		return fmt.Errorf("write the report: %w", err)
+	}
+	if output == report.CSV {
+		for _, note := range r.Notes {
+			cmd.PrintErrln("Note:", terminal.Safe(note))
+		}
+	}
+	switch {
+	case len(r.Errors) > 0:
+		return errors.New("the audit is incomplete: " + terminal.Safe(strings.Join(r.Errors, "; ")))
+	case f.failOnFindings && r.HasFindings():
+		return exitFindings
+	}
+	return nil
+}
+
+// progressBar draws on stderr, and clears its line after the last VM.
+func progressBar() func(done, total int) {
+	var bar *progressbar.ProgressBar
+	return func(done, total int) {
+		if bar == nil {
+			bar = progressbar.NewOptions(total, progressbar.OptionSetWriter(os.Stderr), progressbar.OptionSetDescription("Reading VMs"),
+				progressbar.OptionShowCount(), progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionSetWidth(25),
+				progressbar.OptionClearOnFinish(), progressbar.OptionSetRenderBlankState(true))
+		}
+		_ = bar.Set(done) // a bar that cannot be drawn is no reason to fail
+	}
+}
