@@ -3,9 +3,7 @@ package aws
 import (
 	"errors"
 	"net/http"
-	"strconv"
 	"strings"
-	"time"
 
 	"github.com/aws/smithy-go"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
@@ -25,13 +23,12 @@ func classify(action string, err error) error {
 	answer, isAnswer := errors.AsType[smithy.APIError](err)
 	reply, isReply := errors.AsType[*smithyhttp.ResponseError](err)
 	if !isAnswer || !isReply {
-		return unreachable(action, err)
+		return cloud.Unreachable(action, err)
 	}
-	code, status := safeCode(answer.ErrorCode()), reply.HTTPStatusCode()
+	code, status := cloud.Code(answer.ErrorCode()), reply.HTTPStatusCode()
 	switch kind := kindOf(code, status); {
 	case kind == cloud.Throttled:
-		seconds, _ := strconv.ParseUint(reply.Response.Header.Get("Retry-After"), 10, 32)
-		return &cloud.Error{Kind: kind, Message: "AWS throttled " + action, RetryAfter: time.Duration(seconds) * time.Second}
+		return &cloud.Error{Kind: kind, Message: "AWS throttled " + action, RetryAfter: cloud.RetryAfterHeader(reply.Response.Header)}
 	case action == assumeRole && kind != cloud.Transient:
 		return cloud.Errorf(cloud.InvalidCredentials, "AWS refused to exchange the Secret's token for the role in roleARN (%s)", code)
 	case kind == cloud.Forbidden:
@@ -57,7 +54,7 @@ func kindOf(code string, status int) cloud.Kind {
 		return cloud.Transient
 	}
 	switch {
-	case strings.HasSuffix(code, ".NotFound"):
+	case strings.HasSuffix(code, ".NotFound"), code == "InvalidInstanceID.Malformed":
 		return cloud.NotFound
 	case strings.Contains(code, "Insufficient") && strings.HasSuffix(code, "Capacity"):
 		return cloud.Refused // a definite no, although its status is 500

@@ -174,7 +174,7 @@ func statusOf(described *types.Instance) cloud.Status {
 		}
 	}
 	if reason := described.StateReason; reason != nil && aws.ToString(reason.Code) != "" {
-		status.Cause = safeCode(*reason.Code)
+		status.Cause = cloud.Code(*reason.Code)
 	}
 	return status
 }

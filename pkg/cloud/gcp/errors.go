@@ -3,9 +3,7 @@ package gcp
 import (
 	"errors"
 	"net/http"
-	"strconv"
 	"strings"
-	"time"
 
 	"google.golang.org/api/compute/v1"
 	"google.golang.org/api/googleapi"
@@ -18,7 +16,7 @@ import (
 func classify(m method, err error) error {
 	reply, answered := errors.AsType[*googleapi.Error](err)
 	if !answered {
-		return unreachable(m.name, err)
+		return cloud.Unreachable(m.name, err)
 	}
 	var reason string
 	if len(reply.Errors) > 0 {
@@ -41,7 +39,7 @@ func outcome(op *compute.Operation) error {
 
 // refusal serves both shapes of an error: a reply says conditionNotMet where an operation says CONDITION_NOT_MET.
 func refusal(m method, status int, code string, header http.Header) error {
-	code = safeCode(code)
+	code = cloud.Code(code)
 	kind := cloud.Refused
 	switch reason := strings.ToLower(strings.ReplaceAll(code, "_", "")); {
 	// An exhausted quota has the same status as a denial.
@@ -69,6 +67,5 @@ func refusal(m method, status int, code string, header http.Header) error {
 }
 
 func throttled(operation string, header http.Header) error {
-	seconds, _ := strconv.ParseUint(header.Get("Retry-After"), 10, 32)
-	return &cloud.Error{Kind: cloud.Throttled, Message: "Google throttled " + operation, RetryAfter: time.Duration(seconds) * time.Second}
+	return &cloud.Error{Kind: cloud.Throttled, Message: "Google throttled " + operation, RetryAfter: cloud.RetryAfterHeader(header)}
 }

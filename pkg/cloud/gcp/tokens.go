@@ -41,7 +41,7 @@ func (t *tokens) get(ctx context.Context) (*oauth2.Token, error) {
 	case t.renewing <- struct{}{}:
 		defer func() { <-t.renewing }()
 	case <-ctx.Done():
-		return nil, unreachable("the token exchange", ctx.Err())
+		return nil, cloud.Unreachable("the token exchange", ctx.Err())
 	}
 	token := t.current.Load()
 	if token != nil && (token.Expiry.IsZero() || time.Until(token.Expiry) > tokenMargin) {
@@ -79,7 +79,7 @@ type exchange struct {
 func (e *exchange) RoundTrip(request *http.Request) (*http.Response, error) {
 	reply, err := e.http.Do(request.WithContext(e.ctx))
 	if err != nil {
-		e.failure = unreachable("the token exchange", err)
+		e.failure = cloud.Unreachable("the token exchange", err)
 		return nil, e.failure
 	}
 	if reply.StatusCode == http.StatusOK {
@@ -97,7 +97,7 @@ func (e *exchange) RoundTrip(request *http.Request) (*http.Response, error) {
 	case status == http.StatusForbidden && strings.HasSuffix(request.URL.Path, ":generateAccessToken"):
 		e.failure = cloud.Errorf(cloud.Forbidden, "the workload identity lacks the permission iam.serviceAccounts.getAccessToken on its service account")
 	default:
-		e.failure = cloud.Errorf(cloud.InvalidCredentials, "Google rejected the credentials with %s (HTTP %d)", safeCode(body.Error), status)
+		e.failure = cloud.Errorf(cloud.InvalidCredentials, "Google rejected the credentials with %s (HTTP %d)", cloud.Code(body.Error), status)
 	}
 	return nil, e.failure
 }
