@@ -3,6 +3,8 @@ package aws
 import (
 	"context"
 	"errors"
+	"io"
+	"net/http"
 	"sync"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -47,11 +49,22 @@ func (c *client) api(region string) *ec2.Client {
 			Region:       region,
 			BaseEndpoint: c.driver.endpoint,
 			Credentials:  c.credentialsIn(region),
-			HTTPClient:   c.driver.caller.HTTP,
+			HTTPClient:   plainBodies{c.driver.caller.HTTP},
 			Retryer:      aws.NopRetryer{},
 		})
 	}
 	return c.regions[region]
+}
+
+// plainBodies hides the WriteTo method of the SDK's request bodies. It fails once
+// a reply has begun, and after a quick one net/http then cuts the connection.
+type plainBodies struct{ client *http.Client }
+
+func (p plainBodies) Do(request *http.Request) (*http.Response, error) {
+	if request.Body != nil {
+		request.Body = struct{ io.ReadCloser }{request.Body}
+	}
+	return p.client.Do(request)
 }
 
 // send makes one call of an SDK method.

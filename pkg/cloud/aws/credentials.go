@@ -82,7 +82,7 @@ func (c *client) credentialsIn(region string) aws.CredentialsProvider {
 			return aws.Credentials{AccessKeyID: c.credentials.keyID, SecretAccessKey: c.credentials.secret}, nil
 		})
 	}
-	api := sts.New(sts.Options{Region: region, BaseEndpoint: c.driver.endpoint, HTTPClient: c.driver.caller.HTTP, Retryer: aws.NopRetryer{}})
+	api := sts.New(sts.Options{Region: region, BaseEndpoint: c.driver.endpoint, HTTPClient: plainBodies{c.driver.caller.HTTP}, Retryer: aws.NopRetryer{}})
 	return aws.NewCredentialsCache(
 		aws.CredentialsProviderFunc(func(ctx context.Context) (aws.Credentials, error) { return c.exchange(ctx, api) }),
 		func(options *aws.CredentialsCacheOptions) { options.ExpiryWindow = sessionMargin },

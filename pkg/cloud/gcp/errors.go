@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"strings"
 
+	"github.com/googleapis/gax-go/v2/apierror"
 	"google.golang.org/api/compute/v1"
 	"google.golang.org/api/googleapi"
 
@@ -21,6 +22,8 @@ func classify(m method, err error) error {
 	var reason string
 	if len(reply.Errors) > 0 {
 		reason = reply.Errors[0].Reason
+	} else if detailed, ok := errors.AsType[*apierror.APIError](err); ok {
+		reason = detailed.Reason()
 	}
 	return refusal(m, reply.Code, reason, reply.Header)
 }

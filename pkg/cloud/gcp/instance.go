@@ -45,12 +45,13 @@ type instance struct {
 }
 
 func (c *client) instance(t target, described *compute.Instance) (cloud.Instance, error) {
+	// A reply without these would pass for a clean VM.
+	if described.Name != t.name || described.Id == 0 ||
+		described.Metadata == nil || described.Metadata.Fingerprint == "" || slices.Contains(described.Metadata.Items, nil) {
+		return nil, cloud.Errorf(cloud.Transient, "the reply about instance %s lacks its name, ID or metadata", t.name)
+	}
 	if err := t.prove(described); err != nil {
 		return nil, err
-	}
-	// A reply without these would pass for a clean VM.
-	if described.Id == 0 || described.Metadata == nil || described.Metadata.Fingerprint == "" || slices.Contains(described.Metadata.Items, nil) {
-		return nil, cloud.Errorf(cloud.Transient, "the reply about instance %s lacks its ID or metadata", t.name)
 	}
 	i := &instance{client: c, zone: t.zone, name: t.name, id: strconv.FormatUint(described.Id, 10), metadata: described.Metadata}
 	i.vm.Status.Power = cloud.Pending

@@ -64,11 +64,8 @@ func parseRef(ref cloud.Ref, project string) (t target, err error) {
 	return t, nil
 }
 
-// prove checks the name and the network tags that MCM finds its VMs by.
+// prove checks the network tags that MCM finds its VMs by. The name is proven by parseRef.
 func (t target) prove(described *compute.Instance) error {
-	if described.Name != t.name {
-		return cloud.Errorf(cloud.IdentityMismatch, "the reply is not about instance %s", t.name)
-	}
 	for _, tag := range t.Tags {
 		proves := strings.Contains(tag, clusterTag) || strings.Contains(tag, roleTag)
 		if proves && (described.Tags == nil || !slices.Contains(described.Tags.Items, tag)) {
