@@ -91,7 +91,7 @@ func (l login) GetToken(ctx context.Context, request policy.TokenRequestOptions)
 	if refusal, ok := errors.AsType[msalerrors.CallErr](err); ok && refusal.Resp != nil {
 		return azcore.AccessToken{}, loginError(refusal.Resp, refusal.Error())
 	}
-	return azcore.AccessToken{}, unreachable("Microsoft Entra ID", err)
+	return azcore.AccessToken{}, cloud.Unreachable("Microsoft Entra ID", err)
 }
 
 func (l login) application() (confidential.Client, error) {

@@ -2,17 +2,10 @@ package azure
 
 import (
 	"cmp"
-	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"regexp"
-	"strconv"
-	"strings"
-	"syscall"
-	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/runtime"
@@ -22,9 +15,8 @@ import (
 
 const preempted = "OperationPreempted"
 
-// Only text that matches these is taken from a reply: the rest can quote a request, or differ each time.
+// Only codes and text that matches these are taken from a reply: the rest can quote a request, or vary.
 var (
-	codePattern         = regexp.MustCompile(`^[A-Z][A-Za-z]{1,79}$`)
 	entraCodePattern    = regexp.MustCompile(`AADSTS\d{4,8}`)
 	linkedActionPattern = regexp.MustCompile(`does not have permission to perform (?:the )?action(?:\(s\))? '(Microsoft\.[A-Za-z/]{1,120})`)
 )
@@ -81,16 +73,19 @@ func (c call) failure(err error) *cloud.Error {
 	}
 	refusal, ok := errors.AsType[*azcore.ResponseError](err)
 	if !ok {
-		return unreachable("Azure Resource Manager", err)
+		return cloud.Unreachable("Azure Resource Manager", err)
 	}
 	kind := statusKind(refusal.StatusCode)
 	if kind != cloud.Throttled {
 		kind = cmp.Or(codeKinds[refusal.ErrorCode], kind)
 	}
-	cause := cmp.Or(codePattern.FindString(refusal.ErrorCode), fmt.Sprintf("HTTP %d", refusal.StatusCode))
+	cause := fmt.Sprintf("HTTP %d", refusal.StatusCode)
+	if refusal.ErrorCode != "" {
+		cause = cloud.Code(refusal.ErrorCode)
+	}
 	switch kind {
 	case cloud.Throttled:
-		return &cloud.Error{Kind: kind, Message: "Azure is throttling this subscription", RetryAfter: retryAfter(refusal.RawResponse.Header)}
+		return &cloud.Error{Kind: kind, Message: "Azure is throttling this subscription", RetryAfter: cloud.RetryAfterHeader(refusal.RawResponse.Header)}
 	case cloud.Forbidden:
 		action := c.action
 		body, _ := runtime.Payload(refusal.RawResponse) // without a body, the call's own action is the best guess
@@ -110,8 +105,7 @@ func (c call) failure(err error) *cloud.Error {
 
 // operationFailure is the error of an operation that was accepted and then failed.
 func (c call) operationFailure(code string) *cloud.Error {
-	return cloud.Errorf(cmp.Or(codeKinds[code], cloud.Refused), "%s ended with %s; see the VM's activity log",
-		c.name, cmp.Or(codePattern.FindString(code), "an error"))
+	return cloud.Errorf(cmp.Or(codeKinds[code], cloud.Refused), "%s ended with %s; see the VM's activity log", c.name, cloud.Code(code))
 }
 
 // loginError is the error of a token exchange that was answered. text holds the reply's body.
@@ -119,32 +113,7 @@ func loginError(reply *http.Response, text string) *cloud.Error {
 	code := entraCodePattern.FindString(text)
 	cause := cmp.Or(code, fmt.Sprintf("HTTP %d", reply.StatusCode))
 	if kind := statusKind(reply.StatusCode); kind == cloud.Throttled || kind == cloud.Transient {
-		return &cloud.Error{Kind: kind, Message: "Microsoft Entra ID is not issuing tokens now (" + cause + ")", RetryAfter: retryAfter(reply.Header)}
+		return &cloud.Error{Kind: kind, Message: "Microsoft Entra ID is not issuing tokens now (" + cause + ")", RetryAfter: cloud.RetryAfterHeader(reply.Header)}
 	}
 	return cloud.Errorf(cloud.InvalidCredentials, "%s (%s)", cmp.Or(entraHints[code], "Microsoft Entra ID refused the credentials"), cause)
-}
-
-// unreachable is the error of a call with no usable reply. err itself may hold a signed URL, or a port that varies.
-func unreachable(service string, err error) *cloud.Error {
-	cause := "the connection broke or the reply cannot be read"
-	switch {
-	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, context.Canceled):
-		cause = "it did not answer in time"
-	case errors.Is(err, syscall.ECONNREFUSED):
-		cause = "the connection was refused"
-	case errors.As(err, new(*net.DNSError)):
-		cause = "its host name does not resolve"
-	case errors.As(err, new(*tls.CertificateVerificationError)):
-		cause = "its certificate is not trusted"
-	}
-	return cloud.Errorf(cloud.Transient, "no answer from %s: %s", service, cause)
-}
-
-// retryAfter reads the header in the one form that Azure sends, whole seconds.
-func retryAfter(header http.Header) time.Duration {
-	seconds, err := strconv.ParseUint(strings.TrimSpace(header.Get("Retry-After")), 10, 31)
-	if err != nil {
-		return 0
-	}
-	return time.Duration(seconds) * time.Second
 }

@@ -49,7 +49,7 @@ func (s *session) follow(c call, header http.Header, confirm func(commandOutput)
 	if raw != "" && !s.isOwnURL(raw) {
 		return nil, cloud.Errorf(cloud.Refused, "%s was accepted, but its status is on a host other than %s, which is not sent the access token", c.name, s.endpoint.Host)
 	}
-	return &operation{session: s, call: c, url: raw, advice: retryAfter(header), confirm: confirm}, nil
+	return &operation{session: s, call: c, url: raw, advice: cloud.RetryAfterHeader(header), confirm: confirm}, nil
 }
 
 func (s *session) isOwnURL(raw string) bool {
@@ -67,7 +67,7 @@ func (o *operation) Wait(ctx context.Context) error {
 		status, header, err := o.poll(ctx)
 		switch cloud.KindOf(err) {
 		case "":
-			advice = min(retryAfter(header), maxPollAdvice)
+			advice = min(cloud.RetryAfterHeader(header), maxPollAdvice)
 		case cloud.Transient, cloud.Throttled:
 			advice = cloud.RetryAfter(err)
 			continue

@@ -86,7 +86,7 @@ func TestAWriteThatFailsSaysWhyAndIsSentOnce(t *testing.T) {
 		{"lost reply", fail(sim.Fault{DropReply: true}), cloud.Transient, "no answer"},
 		{"operation forgotten", func(f *fixture) { f.answer("/operations/", http.StatusNotFound, "") }, cloud.Transient, "no longer knows"},
 		{"error that quotes the request", answer(400, `{"error":{"code":"InvalidParameter","message":"`+canary+`"}}`), cloud.Refused, "InvalidParameter"},
-		{"code that is no code", answer(400, `{"error":{"code":"`+canary+`"}}`), cloud.Refused, "HTTP 400"},
+		{"code that is no code", answer(400, `{"error":{"code":"`+canary+`"}}`), cloud.Refused, "UnknownError"},
 		{"policy", answer(403, `{"error":{"code":"RequestDisallowedByPolicy"}}`), cloud.Refused, "RequestDisallowedByPolicy"},
 		{"provider not registered", answer(409, `{"error":{"code":"MissingSubscriptionRegistration"}}`), cloud.Refused, "MissingSubscriptionRegistration"},
 		{"linked permission", answer(403, `{"error":{"code":"LinkedAuthorizationFailed","message":"It does not have permission to perform action(s) 'Microsoft.Network/networkInterfaces/join/action' there."}}`),
