@@ -49,6 +49,12 @@ func (c *converger) converge(ctx context.Context, ex *extensionsapi.Extension) (
 		s.phase = migrating
 	}
 	leaving := s.phase == migrating || s.phase == deleting
+	if s.phase == deleting {
+		// Before all that can fail: gardenlet waits for the hold, and no VM lives on.
+		if err := c.setHold(ctx, ex.Namespace, false); err != nil {
+			return s, err
+		}
+	}
 
 	wanted := false
 	if !leaving && ex.DeletionTimestamp == nil {

@@ -1,0 +1,82 @@
+package extension
+
+import (
+	"maps"
+	"strings"
+	"testing"
+
+	gardencore "github.com/gardener/gardener/pkg/apis/core/v1beta1"
+
+	"github.com/userdata-scrubber/userdata-scrubber/pkg/extension"
+	"github.com/userdata-scrubber/userdata-scrubber/pkg/policy"
+	"github.com/userdata-scrubber/userdata-scrubber/pkg/record"
+)
+
+const landscape = `
+defaults:
+- settings: {mode: dry-run}
+- providers: [" GCP", azure]
+  settings: {Mode: enforce}
+- shootSelector:
+    matchExpressions: [{key: stage, operator: In, values: [production]}]
+  settings: {restart: never}
+`
+
+var mistakes = map[string]string{
+	"dryRuns: true":                                                      "dryRuns",
+	"forbidRestarts: sometimes":                                          "forbidRestarts",
+	"defaults: [{providers: [aws]}]":                                     "defaults[0]: settings is empty",
+	"defaults: [{settings: {mode: enforced}}]":                           `"enforced" is not one of`,
+	"defaults: [{settings: {mode: enforce}, selector: {}}]":              "selector",
+	"defaults: [{settings: {restart-window: 22:00-04:00 Europe/Berln}}]": "Berln",
+	"defaults: [{settings: {mode: enforce}, shootSelector: {matchExpressions: [{operator: Near}]}}]": "shootSelector",
+	"controller: {dryRun: false}":            "use the top-level dryRun",
+	"controller: {image: {repositry: mine}}": "repositry",
+}
+
+func TestDefaultsGoByProviderAndSelector(t *testing.T) {
+	config, err := extension.ParseConfig([]byte(strings.ReplaceAll(landscape, "\n", "\r\n")))
+	if err != nil {
+		t.Fatal(err)
+	}
+	const mode, restart = record.Prefix + "mode", record.Prefix + "restart"
+	for _, c := range []struct {
+		name, provider, stage string
+		want                  map[string]string
+	}{
+		{"a rule with no condition matches all", "aws", "", map[string]string{mode: "dry-run"}},
+		{"a later rule wins", "gcp", "", map[string]string{mode: "enforce"}},
+		{"rules add up", "azure", "production", map[string]string{mode: "enforce", restart: "never"}},
+	} {
+		shoot := &gardencore.Shoot{}
+		shoot.Spec.Provider.Type, shoot.Labels = c.provider, map[string]string{"stage": c.stage}
+		if got := config.DefaultsFor(shoot); !maps.Equal(got, c.want) {
+			t.Errorf("%s: got %v, want %v", c.name, got, c.want)
+		}
+	}
+}
+
+func TestConfigRefusesMistakes(t *testing.T) {
+	for text, want := range mistakes {
+		if _, err := extension.ParseConfig([]byte(text)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want an error with %q", text, err, want)
+		}
+	}
+}
+
+func FuzzParseConfig(f *testing.F) {
+	f.Add(landscape)
+	for text := range mistakes {
+		f.Add(text)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		config, err := extension.ParseConfig([]byte(text))
+		if err != nil {
+			return
+		}
+		defaults := policy.Layer{Source: policy.FromFlag, Annotations: config.DefaultsFor(&gardencore.Shoot{})}
+		if err := policy.Resolve(defaults).Err; err != nil {
+			t.Errorf("accepted defaults that the controller refuses: %v", err)
+		}
+	})
+}

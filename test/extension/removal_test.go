@@ -1,0 +1,83 @@
+package extension
+
+import (
+	"errors"
+	"testing"
+
+	gardencore "github.com/gardener/gardener/pkg/apis/core/v1beta1"
+	gardenconstants "github.com/gardener/gardener/pkg/apis/core/v1beta1/constants"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/userdata-scrubber/userdata-scrubber/pkg/ledger"
+	"github.com/userdata-scrubber/userdata-scrubber/test/install/deploytest"
+	"github.com/userdata-scrubber/userdata-scrubber/test/sandbox"
+)
+
+func TestAStoppedVMKeepsTheController(t *testing.T) {
+	for name, takeAway := range map[string]func(*shoot){
+		"through an opt-out": func(s *shoot) {
+			s.optOut()
+			s.reconcile()
+		},
+		"through the extension's removal from the shoot": func(s *shoot) {
+			s.Must(s.gardenlet().DestroyBeforeKubeAPIServer(s.T.Context()))
+			s.Eventually(s.pausedIs(true))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newShoot(t)
+			pool, stopped, _ := s.stopAVM()
+			takeAway(s)
+			s.Consistently(aWhile, s.controllerIs(1))
+
+			deploytest.SetCapacity(s.Env, pool, true)
+			s.Eventually(s.nothingIsDeployed)
+			for _, m := range pool.Machines() {
+				deploytest.CheckInService(s.Env, m)
+				if m != stopped && m.VM().Stops > 0 {
+					t.Errorf("%s was restarted after the controller was told to go", m.Name)
+				}
+			}
+		})
+	}
+}
+
+func TestRemovalWaitsForNoMachineThatIsGone(t *testing.T) {
+	s := newShoot(t)
+	_, stopped, run := s.stopAVM()
+	run.Kill()
+	flow := s.gardenlet()
+	s.Must(flow.DestroyBeforeKubeAPIServer(t.Context()))
+	s.Eventually(s.pausedIs(true))
+	s.Must(stopped.Delete(t.Context())) // as MCM does after the health timeout
+	s.Must(flow.WaitCleanupBeforeKubeAPIServer(t.Context()))
+	s.Must(s.nothingIsDeployed())
+}
+
+func TestAShootsDeletionWaitsForNothing(t *testing.T) {
+	for name, annotations := range map[string]map[string]string{
+		"plain":  nil,
+		"forced": {gardenconstants.AnnotationConfirmationForceDeletion: "true"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newShoot(t)
+			_, _, run := s.stopAVM()
+			// All that could hold it up: a stopped VM, a dead controller, no resource manager and an unreadable ledger.
+			run.Kill()
+			s.stopShootManager()
+			s.Must(sandbox.Update(t.Context(), s.seed, &corev1.ConfigMap{ObjectMeta: s.Named(ledger.Name)}, func(c *corev1.ConfigMap) {
+				c.Data[ledger.Key] = "{"
+			}))
+			s.spec.DeletionTimestamp, s.spec.Annotations = new(metav1.Now()), annotations
+			s.begin(gardencore.LastOperationTypeDelete)
+
+			flow := s.gardenlet()
+			s.Must(s.deleteGardenletsResources())
+			s.Eventually(s.gardenletsResourcesAreGone)
+			s.Must(flow.DestroyBeforeKubeAPIServer(t.Context()))
+			s.Must(flow.WaitCleanupBeforeKubeAPIServer(t.Context()))
+			s.Eventually(func() error { return errors.Join(s.controllerIsGone(), s.noResourceIsLeft()) })
+		})
+	}
+}
