@@ -3,6 +3,7 @@ package azure
 import (
 	"bytes"
 	"context"
+	"flag"
 	"io"
 	"net/http"
 	"regexp"
@@ -24,6 +25,14 @@ const (
 
 // unsafeText matches userdata, the simulator's secrets, tokens and signatures, and IDs that differ at each call.
 var unsafeText = regexp.MustCompile(canary + `|Sim8Q|eyJ|simtoken|simsig|[0-9a-f]{8}-[0-9a-f]{4}|/operations/[0-9a-f]`)
+
+// These tests mostly wait for a poll, so more can run at once than there are cores.
+func TestMain(m *testing.M) {
+	if err := flag.Set("test.parallel", "12"); err != nil {
+		panic(err)
+	}
+	m.Run()
+}
 
 // fixture is a simulator with one VM, and a client for it.
 type fixture struct {
