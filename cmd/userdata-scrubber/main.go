@@ -11,6 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 	"sigs.k8s.io/controller-runtime/pkg/manager/signals"
+
+	"github.com/userdata-scrubber/userdata-scrubber/pkg/terminal"
 )
 
 // version is set by the linker in a release.
@@ -30,7 +32,7 @@ func main() {
 		os.Exit(int(status))
 	}
 	if err != nil {
-		fmt.Fprintln(os.Stderr, "userdata-scrubber:", strings.Join(strings.Fields(err.Error()), " "))
+		fmt.Fprintln(os.Stderr, "userdata-scrubber:", terminal.Safe(strings.Join(strings.Fields(err.Error()), " ")))
 		os.Exit(exitFailure)
 	}
 }

@@ -86,10 +86,10 @@ func (w *Window) Contains(t time.Time) bool {
 func (w *Window) NextOpen(t time.Time) time.Time {
 	for !w.Contains(t) {
 		// Only the opening time or a change of the clocks can open the window.
-		t = t.In(w.zone).Truncate(time.Minute)
+		t = t.In(w.zone)
 		hour, minute, _ := t.Clock()
 		ahead := (w.open-hour*60-minute+minutesPerDay-1)%minutesPerDay + 1
-		next := t.Add(time.Duration(ahead) * time.Minute)
+		next := t.Truncate(time.Minute).Add(time.Duration(ahead) * time.Minute)
 		if _, change := t.ZoneBounds(); change.After(t) && change.Before(next) {
 			next = change
 		}

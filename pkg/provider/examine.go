@@ -17,23 +17,28 @@ func (c *Connection) Examine(ctx context.Context, in plan.Input) (cloud.Instance
 		return nil, nil, err
 	}
 	in.VM = plan.Observe(instance.VM(), c.Template)
-	if !in.VM.NeedsRestart && !in.VM.HiddenCopy {
-		return instance, in.VM, nil
-	}
-	switch plan.Remedy(in).Method {
-	case plan.Restart:
-		var more []cloud.Hazard
-		more, err = instance.(cloud.Stoppable).MoreHazards(ctx)
-		in.VM.Hazards = slices.Concat(in.VM.Hazards, more)
-	case plan.Wipe:
-		var ready bool
-		ready, err = instance.(cloud.GuestWiper).AgentReady(ctx)
-		in.VM.NoAgent = !ready
-	}
-	if err != nil {
+	if err := Inquire(ctx, in, instance); err != nil {
 		return nil, nil, err
 	}
 	return instance, in.VM, nil
+}
+
+// Inquire adds to in.VM the answers that cost a further call each.
+func Inquire(ctx context.Context, in plan.Input, instance cloud.Instance) error {
+	if !in.VM.NeedsRestart && !in.VM.HiddenCopy {
+		return nil
+	}
+	switch plan.Remedy(in).Method {
+	case plan.Restart:
+		more, err := instance.(cloud.Stoppable).MoreHazards(ctx)
+		in.VM.Hazards = slices.Concat(in.VM.Hazards, more)
+		return err
+	case plan.Wipe:
+		ready, err := instance.(cloud.GuestWiper).AgentReady(ctx)
+		in.VM.NoAgent = err == nil && !ready
+		return err
+	}
+	return nil
 }
 
 var troubles = map[cloud.Kind]record.Outcome{
