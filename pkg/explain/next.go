@@ -19,11 +19,11 @@ func (e explanation) next() {
 		e.out.Row("When:", when)
 	}
 	enforce := e.Row.Enforce
-	if enforce.Evictions != nil {
-		e.out.Row("Evicts:", fmt.Sprintf("%d of the node's pods", *enforce.Evictions))
-	}
 	if in := e.Input; in.Policy.Err == nil && (in.Policy.Mode != policy.Enforce || in.DryRun) {
 		e.out.Row("If enforced:", enforce.String()+". "+enforce.Message)
+	}
+	if enforce.Evictions != nil {
+		e.out.Row("Evicts:", fmt.Sprintf("%d of the node's pods", *enforce.Evictions))
 	}
 }
 

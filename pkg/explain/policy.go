@@ -20,7 +20,7 @@ func (e explanation) policy() {
 		}
 	}
 	if len(fromClass) > 0 {
-		e.out.Row("Warning: Gardener makes a new MachineClass when the pool changes, and would drop " +
+		e.out.Row("Warning: Gardener makes a new MachineClass when the pool changes, and would drop the setting of " +
 			strings.Join(fromClass, ", ") + ". Use the worker pool's annotations in the Shoot.")
 	}
 }

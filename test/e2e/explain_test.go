@@ -82,7 +82,7 @@ func TestExplainSaysWhereEachSettingCameFrom(t *testing.T) {
 		`restart +never +MachineClass `+m.Pool.Class,
 		`restart-window +always +built-in default`,
 		`guest-copies +wipe +--default`,
-		`Warning: Gardener .* would drop restart\.`)
+		`Warning: Gardener .* would drop the setting of restart\.`)
 
 	set(sandbox.Policy{"restart": "allow", "restart-window": "nights"})
 	out := explainExpect(r, m, `restart +allow +Machine`, `restart-window +invalid`, `PolicyValid +FAIL`, `Next: +Failed/InvalidPolicy`)

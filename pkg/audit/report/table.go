@@ -28,11 +28,12 @@ func (r *Report) writeTable(w *bufio.Writer) {
 }
 
 func (r *Report) machineRows(t terminal.Table) {
-	t.Row("NAMESPACE", "MACHINE", "POOL", "PROVIDER", "NODE", "CHECKS", "FORMAT", "BYTES", "DIGEST", "STATE", "ENFORCE", "FINDINGS")
+	// Real names make a row wider than most terminals, so what matters comes first.
+	t.Row("NAMESPACE", "MACHINE", "POOL", "FINDINGS", "ENFORCE", "STATE", "PROVIDER", "FORMAT", "BYTES", "DIGEST", "CHECKS", "NODE")
 	for i := range r.Machines {
 		m := &r.Machines[i]
-		t.Row(m.Namespace, m.Name, dash(m.Pool), dash(m.Provider), dash(m.Node), string(m.NodeChecks), string(m.Format),
-			number(m.Size, "-"), m.shortDigest(), m.recorded(), m.Enforce.String(), m.verdict())
+		t.Row(m.Namespace, m.Name, dash(m.Pool), m.verdict(), m.Enforce.String(), m.recorded(), dash(m.Provider),
+			string(m.Format), number(m.Size, "-"), m.shortDigest(), string(m.NodeChecks), dash(m.Node))
 	}
 }
 
