@@ -8,6 +8,7 @@ import (
 	mcm "github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/cloud"
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/record"
@@ -44,6 +45,9 @@ func (c *cycle) waitForNode(ctx context.Context) error {
 	}
 	if c.Written == nil {
 		value, _ := c.value()
+		if c.sent != nil {
+			value = *c.sent // the replacement may have changed since
+		}
 		if err := c.readBack(ctx, value); err != nil && !c.overdue() {
 			return err
 		}
@@ -63,6 +67,9 @@ func (c *cycle) missing(ctx context.Context) (string, error) {
 	object, err := c.Source.FreshNode(ctx, c.Node)
 	if err != nil || object == nil {
 		return "the Node is gone", err
+	}
+	if err := c.patchNode(ctx, object, disownLiftedCordon); err != nil {
+		log.FromContext(ctx).Info("Could not note that our cordon was lifted", "cause", err.Error())
 	}
 	node := c.Source.NodeView(object)
 	if !c.bootedSince(node) {

@@ -56,9 +56,10 @@ type cycle struct {
 	stopSent     bool
 	stopAccepted bool
 	writeSince   time.Time
-	writeDone    bool
-	startedAt    time.Time
-	booted       bool
+	// sent is the value of the write that the cloud accepted.
+	sent      *[]byte
+	startedAt time.Time
+	booted    bool
 }
 
 // pass runs steps until one has to wait, and reports whether nothing is left to do.

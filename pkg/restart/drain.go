@@ -105,13 +105,14 @@ func (c *cycle) review(ctx context.Context) (node *corev1.Node, hold string, err
 
 // examine reads the VM, which also proves its identity.
 func (c *cycle) examine(ctx context.Context, in plan.Input) error {
+	var vm *plan.Observation
 	connection, err := c.connect(ctx)
 	if err == nil {
-		_, c.vm, err = connection.Examine(ctx, in)
+		_, vm, err = connection.Examine(ctx, in)
 	}
 	switch {
 	case err == nil:
-		c.proven = c.current
+		c.vm, c.proven = vm, c.current
 	case passing(err) || cloud.KindOf(err) == cloud.NotFound:
 		c.detail = "the VM could not be read"
 	default:

@@ -15,9 +15,13 @@ func (c *cycle) start(ctx context.Context) error {
 	return c.sendStart(ctx)
 }
 
+// startDue paces the starts: EC2 allows few a second, and MCM shares them.
+func (c *cycle) startDue() bool {
+	return time.Since(c.startedAt) >= min(5*c.PollInterval, 2*MaxPollInterval)
+}
+
 func (c *cycle) sendStart(ctx context.Context) error {
-	// EC2 allows few starts a second, and MCM shares them.
-	if time.Since(c.startedAt) < min(5*c.PollInterval, 2*MaxPollInterval) {
+	if !c.startDue() {
 		return nil
 	}
 	again := !c.startedAt.IsZero()

@@ -2,6 +2,7 @@ package restart
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/cloud"
@@ -48,12 +49,10 @@ func (c *cycle) sendStop(ctx context.Context) error {
 	if passed, err := c.lastCheck(ctx); !passed {
 		return err
 	}
-	if !c.stopSent && c.maybeStopped {
-		// The time that no process was running does not count against the node.
-		c.StopAt = record.Stamp(time.Now())
-	}
-	inDoubt := c.maybeStopped
+	// Neither the time that no process was running nor that of rejected stops counts against the node.
+	inDoubt, delayed := c.maybeStopped, c.stopSent != c.maybeStopped
 	c.maybeStopped, c.stopSent = true, true
+	sentAt := record.Stamp(time.Now())
 	err := c.call(ctx, func(s cloud.Switch) error { return s.Stop(ctx, c.Instance) })
 	switch {
 	case err == nil:
@@ -67,6 +66,9 @@ func (c *cycle) sendStop(ctx context.Context) error {
 		c.giveUp(abandoned("the stop was refused"))
 	default:
 		c.maybeStopped, c.detail = inDoubt, err.Error()
+	}
+	if delayed && c.maybeStopped {
+		c.StopAt = sentAt
 	}
 	return err
 }
@@ -84,7 +86,9 @@ func (c *cycle) lastCheck(ctx context.Context) (passed bool, err error) {
 	}
 	// The VM comes first, since its calls may queue and the Node must be fresh.
 	if err := c.examine(ctx, c.Source.Input(m, time.Now())); err != nil {
-		return false, err
+		// A pause or a dead node must end the drain even if the VM cannot be read.
+		_, _, reviewErr := c.review(ctx)
+		return false, errors.Join(err, reviewErr)
 	}
 	if c.maybeStopped && c.vm.Status.Power != cloud.Running {
 		return false, nil
@@ -111,19 +115,25 @@ func (c *cycle) lastCheck(ctx context.Context) (passed bool, err error) {
 
 // settleDoubt ends a restart whose VM still reads as running, though a stop may have been sent.
 func (c *cycle) settleDoubt(ctx context.Context) error {
-	wait := c.readLag()
-	if node := c.Source.Node(c.Node); node != nil && !node.Ready {
+	node, wait := c.Source.Node(c.Node), c.readLag()
+	nodeDown := node != nil && !node.Ready
+	if nodeDown {
 		wait = c.Source.Settings.RestartTimeout
 	}
 	if c.detail = "it reads as running, but a stop may still show"; !c.stopAccepted && time.Since(c.doubtSince) < wait {
 		return nil
 	}
-	// A start does nothing to a running VM, and does not depend on reads.
-	if err := c.call(ctx, func(s cloud.Switch) error { return s.Start(ctx, c.Instance) }); passing(err) {
-		return err
-	}
 	if c.stopAccepted {
-		c.fail("the cloud accepted the stop, but the VM kept running")
+		c.fail("the cloud accepted the stop, but never showed it")
+	}
+	if !c.startDue() {
+		return nil
+	}
+	// A start does nothing to a running VM, and does not depend on reads. One that is
+	// refused, as for lack of capacity, or that leaves the node down, shows that they are wrong.
+	err := c.sendStart(ctx)
+	if err != nil && cloud.KindOf(err) != cloud.Forbidden || c.stopAccepted && (err != nil || nodeDown) {
+		return err
 	}
 	c.maybeStopped, c.NodeLost = false, false
 	c.giveUp(abandoned("the VM did not stop"))

@@ -21,7 +21,7 @@ func (c *cycle) write(ctx context.Context) error {
 	}
 	c.writeSince = cmp.Or(c.writeSince, time.Now())
 	outOfTime := time.Since(c.writeSince) > c.readLag()/2
-	if !c.writeDone {
+	if c.sent == nil || !bytes.Equal(*c.sent, value) {
 		err := c.call(ctx, func(s cloud.Switch) error { return s.SetUserData(ctx, c.Instance, value) })
 		if err != nil && (refused(err) || outOfTime) {
 			c.fail("the userdata could not be written (%v)", err)
@@ -31,7 +31,7 @@ func (c *cycle) write(ctx context.Context) error {
 			c.detail = err.Error()
 			return err
 		}
-		c.writeDone = true
+		c.sent = &value
 	}
 	err := c.readBack(ctx, value)
 	// An unconfirmed write is read once more when the node is back.
