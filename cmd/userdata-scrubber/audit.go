@@ -116,7 +116,7 @@ func (f *auditFlags) run(cmd *cobra.Command, shared *sharedFlags) error {
 	}
 	switch {
 	case len(r.Errors) > 0:
-		return errors.New("the audit is incomplete: " + terminal.Safe(strings.Join(r.Errors, "; ")))
+		return errors.New("the audit is incomplete: " + strings.Join(r.Errors, "; "))
 	case f.failOnFindings && r.HasFindings():
 		return exitFindings
 	}

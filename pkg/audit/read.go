@@ -55,13 +55,10 @@ func (a *auditor) observe(ctx context.Context, e errand, instance cloud.Instance
 	vm := instance.VM()
 	e.Input.VM = plan.Observe(vm, e.connection.Template)
 	e.describe(vm)
-	if method := plan.Remedy(e.Input).Method; !a.Thorough || method != plan.Restart && method != plan.Wipe {
+	if !a.Thorough {
 		return nil
 	}
-	return cloud.Patiently(ctx, func() (err error) {
-		_, e.Input.VM, err = e.connection.Examine(ctx, e.Input)
-		return err
-	})
+	return cloud.Patiently(ctx, func() error { return provider.Inquire(ctx, e.Input, instance) })
 }
 
 // batches groups the machines by cloud client, and marks those that have none.
