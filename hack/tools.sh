@@ -7,7 +7,7 @@ kubernetes=1.34.3
 etcd=3.4.16
 helm=4.2.0
 golangci_lint=2.12.2
-setup_envtest=release-0.25
+setup_envtest=v0.25.3
 
 tools=$(cd "$(dirname "$0")/.." && pwd)/.tools
 os=$(go env GOHOSTOS)

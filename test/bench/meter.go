@@ -14,7 +14,7 @@ import (
 	"github.com/userdata-scrubber/userdata-scrubber/test/sim"
 )
 
-const header = `| Scenario | Cloud | Machines | Time | CPU | Peak RSS | Kubernetes requests (a machine) | Cloud calls (a machine) | Cloud writes | Note |
+const header = `| Scenario | Cloud | Machines | Time | CPU | Peak RSS (of it, pages of the binary) | Kubernetes requests (a machine) | Cloud calls (a machine) | Cloud writes | Note |
 |---|---|---|---|---|---|---|---|---|---|`
 
 // clockTick is the unit of the times in /proc, on every Linux architecture that Go runs on.
@@ -26,7 +26,8 @@ type meter struct {
 	began     time.Time
 	cpuBefore time.Duration
 	process   *sandbox.Process
-	peakKiB   int
+	// peakKiB includes fileKiB, which all copies of the binary on a host share.
+	peakKiB, fileKiB int
 	// took is the time to report, where it is not the time until the row is made.
 	took time.Duration
 }
@@ -42,8 +43,10 @@ func (m *meter) follow(process *sandbox.Process) {
 // sample notes the peak RSS. The figure in the exit status is no use, as it counts the parent's memory at the fork.
 func (m *meter) sample() {
 	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", m.process.Pid())) // fails once the process has ended
-	if _, rest, found := strings.Cut(string(status), "VmHWM:"); found {
-		m.peakKiB, _ = strconv.Atoi(strings.Fields(rest)[0])
+	for name, figure := range map[string]*int{"VmHWM:": &m.peakKiB, "RssFile:": &m.fileKiB} {
+		if _, rest, found := strings.Cut(string(status), name); found {
+			*figure, _ = strconv.Atoi(strings.Fields(rest)[0])
+		}
 	}
 }
 
@@ -112,8 +115,8 @@ func (m *meter) print(scenario string, machines int, note string) {
 	share := func(calls []sim.Call) string {
 		return fmt.Sprintf("%d (%.2f)", len(calls), float64(len(calls))/float64(machines))
 	}
-	fmt.Printf("| %s | %s | %d | %.2f s | %.2f s | %.0f MiB | %s | %s | %d | %s |\n",
-		scenario, m.w.pool.Cloud.Provider(), m.w.pool.Size, m.took.Seconds(), (m.cpu() - m.cpuBefore).Seconds(), float64(m.peakKiB)/1024,
+	fmt.Printf("| %s | %s | %d | %.2f s | %.2f s | %.0f MiB (%.0f) | %s | %s | %d | %s |\n",
+		scenario, m.w.pool.Cloud.Provider(), m.w.pool.Size, m.took.Seconds(), (m.cpu() - m.cpuBefore).Seconds(), float64(m.peakKiB)/1024, float64(m.fileKiB)/1024,
 		share(m.requests()), share(m.cloudCalls()), countWrites(m.cloudCalls()), note)
 }
 
