@@ -88,8 +88,8 @@ func (c *cycle) pass(ctx context.Context, leaving bool) bool {
 			break
 		}
 		save()
-		step, stepErr = c.Step, c.run(ctx)
-		if step != c.Step {
+		step = c.Step
+		if stepErr = c.run(ctx); step != c.Step {
 			c.detail = ""
 		}
 	}
