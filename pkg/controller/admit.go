@@ -96,8 +96,9 @@ func (c *Controller) admit(ctx context.Context) (time.Duration, error) {
 	if err != nil {
 		return 0, err
 	}
-	// In a large cluster the survey itself sets the pace.
-	again := max(patience*c.options.PollInterval, 50*time.Since(began))
+	// In a large cluster the survey itself sets the pace, but one slow answer must not hold a machine for an hour.
+	again := patience * c.options.PollInterval
+	again = min(max(again, 50*time.Since(began)), 10*again)
 	for i, in := range ready {
 		ready[i].Drain = new(forecasts[in.Machine.Node])
 		c.remember(in.Machine, func(known *memory) { known.forecast = ready[i].Drain })
