@@ -12,13 +12,12 @@ import (
 	extensionsapi "github.com/gardener/gardener/pkg/apis/extensions/v1alpha1"
 	"github.com/gardener/gardener/pkg/utils/retry"
 	"github.com/go-logr/logr"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/ledger"
 )
 
 const (
-	// pollInterval is how often a shoot with a restart under way is looked at.
+	// pollInterval is how often Delete and Migrate look at what they wait for.
 	pollInterval = 2 * time.Second
 	// leaveTimeout is how long Delete and Migrate wait before they report why. They are then called again.
 	leaveTimeout = 30 * time.Second
@@ -27,21 +26,25 @@ const (
 // actuator serves Gardener's operations on an Extension.
 type actuator struct{ *converger }
 
-// Reconcile waits for nothing, so neither a restart nor a halt can hold up the shoot or its hibernation.
-func (a actuator) Reconcile(ctx context.Context, _ logr.Logger, ex *extensionsapi.Extension) error {
-	return a.exclusively(ctx, client.ObjectKeyFromObject(ex), func(ex *extensionsapi.Extension) error {
-		s, err := a.converge(ctx, ex)
-		if err == nil && ex.Spec.ProviderConfig != nil && s.phase != asleep {
+// Reconcile waits for nothing, so neither a restart nor a halt can hold up the shoot. No error holds up a hibernation.
+func (a actuator) Reconcile(ctx context.Context, log logr.Logger, ex *extensionsapi.Extension) error {
+	return a.exclusively(ctx, ex, func(ex *extensionsapi.Extension) error {
+		switch s, err := a.converge(ctx, ex); {
+		case err != nil && s.phase == asleep:
+			log.Error(err, "Letting the hibernation go on; the follower tries again")
+		case err != nil:
+			return err
+		case ex.Spec.ProviderConfig != nil && s.phase != asleep:
 			err = errors.New(Type + " takes no providerConfig: remove it, and set annotations on the worker pools")
 			return helper.NewErrorWithCodes(err, gardencore.ErrorConfigurationProblem)
 		}
-		return err
+		return nil
 	})
 }
 
 // Restore brings the halts back before the controller can start.
 func (a actuator) Restore(ctx context.Context, _ logr.Logger, ex *extensionsapi.Extension) error {
-	return a.exclusively(ctx, client.ObjectKeyFromObject(ex), func(ex *extensionsapi.Extension) error {
+	return a.exclusively(ctx, ex, func(ex *extensionsapi.Extension) error {
 		if err := a.restoreState(ctx, ex); err != nil {
 			return err
 		}
@@ -64,7 +67,7 @@ func (a actuator) Delete(ctx context.Context, log logr.Logger, ex *extensionsapi
 
 // ForceDelete reads no ledger and waits for nothing. The namespace's deletion takes what is left.
 func (a actuator) ForceDelete(ctx context.Context, _ logr.Logger, ex *extensionsapi.Extension) error {
-	return a.exclusively(ctx, client.ObjectKeyFromObject(ex), func(ex *extensionsapi.Extension) error {
+	return a.exclusively(ctx, ex, func(ex *extensionsapi.Extension) error {
 		return errors.Join(a.setHold(ctx, ex.Namespace, false), a.abandon(ctx, ex.Namespace))
 	})
 }
@@ -77,7 +80,7 @@ func (a actuator) Migrate(ctx context.Context, _ logr.Logger, ex *extensionsapi.
 // leave converges until the controller has ended its restarts and is gone.
 func (a actuator) leave(ctx context.Context, ex *extensionsapi.Extension) error {
 	return retry.UntilTimeout(ctx, pollInterval, leaveTimeout, func(context.Context) (bool, error) {
-		err := a.exclusively(ctx, client.ObjectKeyFromObject(ex), func(ex *extensionsapi.Extension) error {
+		err := a.exclusively(ctx, ex, func(ex *extensionsapi.Extension) error {
 			s, err := a.converge(ctx, ex)
 			if err != nil {
 				return err

@@ -3,6 +3,7 @@ package extension
 import (
 	"context"
 
+	extensionscontroller "github.com/gardener/gardener/extensions/pkg/controller"
 	"github.com/gardener/gardener/pkg/api/core/v1beta1/helper"
 	gardencore "github.com/gardener/gardener/pkg/apis/core/v1beta1"
 	extensionsapi "github.com/gardener/gardener/pkg/apis/extensions/v1alpha1"
@@ -25,12 +26,13 @@ type standing struct {
 	restarting []string
 }
 
-// exclusively calls do with the latest Extension, while nothing else works on its namespace.
-func (c *converger) exclusively(ctx context.Context, key client.ObjectKey, do func(*extensionsapi.Extension) error) error {
-	c.locks.LockKey(key.Namespace)
-	defer func() { _ = c.locks.UnlockKey(key.Namespace) }()
+// exclusively calls do with the latest version of an Extension, while nothing else works on
+// its namespace. It does nothing for one that is gone, even if a successor has its name.
+func (c *converger) exclusively(ctx context.Context, seen *extensionsapi.Extension, do func(*extensionsapi.Extension) error) error {
+	c.locks.LockKey(seen.Namespace)
+	defer func() { _ = c.locks.UnlockKey(seen.Namespace) }()
 	ex := &extensionsapi.Extension{}
-	if err := c.client.Get(ctx, key, ex); err != nil {
+	if err := c.client.Get(ctx, client.ObjectKeyFromObject(seen), ex); err != nil || ex.UID != seen.UID {
 		return client.IgnoreNotFound(err)
 	}
 	return do(ex)
@@ -45,7 +47,7 @@ func (c *converger) converge(ctx context.Context, ex *extensionsapi.Extension) (
 		return standing{}, err
 	}
 	s := standing{phase: phaseOf(cluster)}
-	if operationOf(ex) == gardencore.LastOperationTypeMigrate {
+	if operationOf(ex) == gardencore.LastOperationTypeMigrate || extensionscontroller.IsMigrated(ex) {
 		s.phase = migrating
 	}
 	leaving := s.phase == migrating || s.phase == deleting

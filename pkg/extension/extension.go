@@ -60,9 +60,10 @@ type Options struct {
 
 // NewManager returns a manager with all of the extension's controllers. It sets base's scheme, cache and client.
 func NewManager(ctx context.Context, seed *rest.Config, base manager.Options, o Options) (manager.Manager, error) {
-	// A seed has thousands of Secrets, ConfigMaps and ManagedResources: cache only ours.
+	// A seed has thousands of Machines, ConfigMaps and ManagedResources: cache only ours.
 	base.Scheme = kubernetes.SeedScheme
 	base.Cache = cache.Options{DefaultTransform: cache.TransformStripManagedFields(), ByObject: map[client.Object]cache.ByObject{
+		machineAPIObject("Machine"):     {Label: labels.SelectorFromSet(restartingLabel)},
 		&corev1.ConfigMap{}:             {Field: fields.OneTermEqualSelector("metadata.name", ledger.Name)},
 		&resourcesapi.ManagedResource{}: {Label: labels.SelectorFromSet(labels.Set{managedresources.LabelKeyOrigin: Name})},
 	}}

@@ -46,6 +46,8 @@ func addFollower(mgr manager.Manager, c *converger) error {
 	operationChanged := predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
 		return !equality.Semantic.DeepEqual(lastOperation(e.ObjectOld), lastOperation(e.ObjectNew))
 	}}
+	// Only restarting Machines are cached, so one that loses that label counts as deleted.
+	restartEnded := predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool { return e.ObjectNew.GetDeletionTimestamp() != nil }}
 	return builder.ControllerManagedBy(mgr).
 		Named(Type+"-follower").
 		WithOptions(controller.Options{
@@ -58,6 +60,7 @@ func addFollower(mgr manager.Manager, c *converger) error {
 		Watches(&extensionsapi.Cluster{}, byName).
 		Watches(&corev1.ConfigMap{}, byNamespace).
 		Watches(machineAPIObject("MachineClass"), byNamespace, builder.WithPredicates(predicate.AnnotationChangedPredicate{})).
+		Watches(machineAPIObject("Machine"), byNamespace, builder.WithPredicates(restartEnded)).
 		Watches(&resourcesapi.ManagedResource{}, byNamespace, builder.WithPredicates(predicateutils.ForEventTypes(predicateutils.Delete))).
 		Complete(f)
 }
@@ -81,16 +84,20 @@ func (f follower) extensionsIn(ctx context.Context, namespace string) []reconcil
 }
 
 func (f follower) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+	seen := &extensionsapi.Extension{}
+	if err := f.cache.Get(ctx, request.NamespacedName, seen); err != nil {
+		return reconcile.Result{}, client.IgnoreNotFound(err)
+	}
 	var s standing
-	err := f.exclusively(ctx, request.NamespacedName, func(ex *extensionsapi.Extension) (err error) {
+	err := f.exclusively(ctx, seen, func(ex *extensionsapi.Extension) (err error) {
 		if isSettled(ex) {
 			s, err = f.converge(ctx, ex)
 		}
 		return err
 	})
 	if err == nil && len(s.restarting) > 0 {
-		// A Machine's deletion ends the wait too, and Machines are too many to watch.
-		return reconcile.Result{RequeueAfter: pollInterval}, nil
+		// The watch misses a Machine that is in the ledger and has yet to get its label.
+		return reconcile.Result{RequeueAfter: time.Minute}, nil
 	}
 	return reconcile.Result{}, err
 }

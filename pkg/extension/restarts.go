@@ -14,6 +14,8 @@ import (
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/record"
 )
 
+var restartingLabel = map[string]string{record.StateLabel: string(record.Restarting)}
+
 // steer sets or lifts our pause, and returns the ledger and the Machines that
 // are in a restart and will live on. The pause and the restarts are one object,
 // so once it is paused and lists none, none can begin.
@@ -24,7 +26,7 @@ func (c *converger) steer(ctx context.Context, namespace string, wanted bool, no
 	}
 	// A migration brings back the Machines' records, but not the ledger's restarts.
 	labelled := machineAPIList("Machine")
-	if err := c.client.List(ctx, labelled, client.InNamespace(namespace), client.MatchingLabels{record.StateLabel: string(record.Restarting)}); err != nil {
+	if err := c.client.List(ctx, labelled, client.InNamespace(namespace), client.MatchingLabels(restartingLabel)); err != nil {
 		return nil, nil, fmt.Errorf("list Machines: %w", err)
 	}
 

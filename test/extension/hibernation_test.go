@@ -41,9 +41,13 @@ func TestHibernation(t *testing.T) {
 	s.runController()
 	deploytest.WaitForScrub(s.Env, pool, 1)
 
-	t.Log("an opt-out in its sleep is finished at the wake-up")
+	t.Log("an unreadable ledger holds up none either")
+	s.writeLedger("{")
 	fallAsleep()
+	s.writeLedger("")
 	finishFallingAsleep()
+
+	t.Log("an opt-out in its sleep is finished at the wake-up")
 	s.optOut()
 	s.reconcile()
 	s.Eventually(s.controllerIsGone)

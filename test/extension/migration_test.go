@@ -38,7 +38,7 @@ func (s *shoot) gardenletsResourcesAreGone() error {
 	return fmt.Errorf("gardenlet waits for ManagedResource %s", list.Items[0].Name)
 }
 
-// move ends a migration and restores the shoot with that state. The same namespace, emptied, is the new seed's.
+// move ends a migration and restores the shoot with that state. The new seed is the emptied namespace and a new extension process.
 func (s *shoot) move(state *runtime.RawExtension) {
 	s.T.Helper()
 	ctx, flow := s.T.Context(), s.gardenlet()
@@ -48,6 +48,7 @@ func (s *shoot) move(state *runtime.RawExtension) {
 	s.Must(flow.WaitCleanupBeforeKubeAPIServer(ctx))
 	s.Must(s.seed.Delete(ctx, &corev1.ConfigMap{ObjectMeta: s.Named(ledger.Name)}))
 
+	s.startExtension()
 	s.begin(gardencore.LastOperationTypeRestore)
 	flow = s.gardenlet()
 	s.Must(flow.RestoreAfterKubeAPIServer(ctx, &gardencore.ShootState{Spec: gardencore.ShootStateSpec{

@@ -75,10 +75,14 @@ func TestOnlyAShootThatOptsInGetsTheController(t *testing.T) {
 	s.Eventually(s.lastErrorHas("takes no providerConfig"))
 }
 
-func (s *shoot) healthIs(want gardencore.ConditionStatus) func() error {
+func (s *shoot) healthIs(controlPlane gardencore.ConditionStatus) func() error {
 	return func() error {
-		if got := helper.GetCondition(s.object().Status.Conditions, gardencore.ShootControlPlaneHealthy); got == nil || got.Status != want {
-			return fmt.Errorf("the health is %+v, not %s", got, want)
+		for kind, want := range map[gardencore.ConditionType]gardencore.ConditionStatus{
+			gardencore.ShootControlPlaneHealthy: controlPlane, gardencore.ShootSystemComponentsHealthy: gardencore.ConditionTrue,
+		} {
+			if got := helper.GetCondition(s.object().Status.Conditions, kind); got == nil || got.Status != want {
+				return fmt.Errorf("%s is %+v, not %s", kind, got, want)
+			}
 		}
 		return nil
 	}

@@ -6,12 +6,9 @@ import (
 
 	gardencore "github.com/gardener/gardener/pkg/apis/core/v1beta1"
 	gardenconstants "github.com/gardener/gardener/pkg/apis/core/v1beta1/constants"
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/ledger"
 	"github.com/userdata-scrubber/userdata-scrubber/test/install/deploytest"
-	"github.com/userdata-scrubber/userdata-scrubber/test/sandbox"
 )
 
 func TestAStoppedVMKeepsTheController(t *testing.T) {
@@ -66,9 +63,7 @@ func TestAShootsDeletionWaitsForNothing(t *testing.T) {
 			// All that could hold it up: a stopped VM, a dead controller, no resource manager and an unreadable ledger.
 			run.Kill()
 			s.stopShootManager()
-			s.Must(sandbox.Update(t.Context(), s.seed, &corev1.ConfigMap{ObjectMeta: s.Named(ledger.Name)}, func(c *corev1.ConfigMap) {
-				c.Data[ledger.Key] = "{"
-			}))
+			s.writeLedger("{")
 			s.spec.DeletionTimestamp, s.spec.Annotations = new(metav1.Now()), annotations
 			s.begin(gardencore.LastOperationTypeDelete)
 

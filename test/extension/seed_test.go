@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"os/exec"
+	"slices"
 	"sync"
 	"time"
 
@@ -32,21 +33,35 @@ const (
 	extensionChart     = "charts/" + extension.Name
 )
 
-// startExtension installs or upgrades the extension's chart, and runs its pod in place of any earlier one.
+// installedWith holds the flags of the extension's release, which the tests share.
+var installedWith []string
+
+// installExtension installs or upgrades the extension's chart.
+func (s *shoot) installExtension(flags []string) {
+	s.T.Helper()
+	flags = append([]string{
+		"upgrade", "--install", "--namespace=" + extensionNamespace, extension.Name, deploytest.Path(s.Env, extensionChart),
+		"--set=gardener.seed.name=sandbox", // as gardenlet does
+		// No Lease, since these tests kill the controller and start another at once.
+		"--set=config.controller.extraArgs={--settle=0,--restart-poll-interval=100ms,--cloud-qps=0,--leader-elect=false}",
+	}, flags...)
+	if slices.Equal(flags, installedWith) {
+		return
+	}
+	s.Must(client.IgnoreAlreadyExists(s.seed.Create(s.T.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: extensionNamespace}})))
+	deploytest.Restrict(s.Env, extensionNamespace)
+	deploytest.Succeed(s.Env, deploytest.StartHelm(s.Env, s.Control, flags...))
+	installedWith = flags
+}
+
+// startExtension runs the extension with those Helm flags, in place of any earlier one.
 func (s *shoot) startExtension(flags ...string) {
 	s.T.Helper()
 	if s.extension != nil {
 		_, err := s.extension.Terminate(s.T.Context())
 		s.Must(err)
 	}
-	s.Must(client.IgnoreAlreadyExists(s.seed.Create(s.T.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: extensionNamespace}})))
-	deploytest.Restrict(s.Env, extensionNamespace)
-	deploytest.Succeed(s.Env, deploytest.StartHelm(s.Env, s.Control, append([]string{
-		"upgrade", "--install", "--namespace=" + extensionNamespace, extension.Name, deploytest.Path(s.Env, extensionChart),
-		"--set=gardener.seed.name=sandbox", // as gardenlet does
-		"--set=config.controller.extraArgs={--settle=0,--restart-poll-interval=100ms,--cloud-qps=0}",
-	}, flags...)...))
-
+	s.installExtension(flags)
 	binary, err := sandbox.Build("./cmd/" + extension.Name)
 	s.Must(err)
 	pod := deploytest.Command(s.Env, extensionNamespace, deploytest.Deployment(s.Env, extensionNamespace, extension.Name).Spec.Template)

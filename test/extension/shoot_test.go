@@ -2,6 +2,7 @@ package extension
 
 import (
 	"context"
+	"errors"
 	"os"
 	"testing"
 	"time"
@@ -15,12 +16,14 @@ import (
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
 
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/extension"
+	"github.com/userdata-scrubber/userdata-scrubber/pkg/ledger"
 	"github.com/userdata-scrubber/userdata-scrubber/test/install/deploytest"
 	"github.com/userdata-scrubber/userdata-scrubber/test/sandbox"
 	"github.com/userdata-scrubber/userdata-scrubber/test/sandbox/sandboxtest"
@@ -43,8 +46,8 @@ type shoot struct {
 	stopShootManager func()
 }
 
-// newShoot starts the extension with those Helm flags. Of the example's pools, the first opts in.
-func newShoot(t *testing.T, flags ...string) *shoot {
+// newShoot starts the extension. Of the example's pools, the first opts in.
+func newShoot(t *testing.T) *shoot {
 	t.Helper()
 	s := &shoot{Env: sandboxtest.New(t, clusters, sandbox.Options{}), spec: &gardencore.Shoot{}}
 	var err error
@@ -74,17 +77,20 @@ func newShoot(t *testing.T, flags ...string) *shoot {
 
 	s.startResourceManager(gardenconstants.SeedResourceManagerClass, s.Control)
 	s.stopShootManager = s.startResourceManager("", s.Target)
-	s.startExtension(flags...)
+	s.startExtension()
 	t.Cleanup(s.vacate)
 	return s
 }
 
-// vacate frees the extension's Lease and the shoot's rights for the next test.
+// vacate leaves the next test the extension's Lease, and no other shoot.
 func (s *shoot) vacate() {
 	ctx := context.Background()
 	_, err := s.extension.Terminate(ctx)
 	s.Must(err)
 	s.stopShootManager()
+	noFinalizers := client.RawPatch(types.MergePatchType, []byte(`{"metadata":{"finalizers":null}}`))
+	ex := &extensionsapi.Extension{ObjectMeta: s.Named(extension.Type)}
+	s.Must(errors.Join(client.IgnoreNotFound(s.seed.Patch(ctx, ex, noFinalizers)), client.IgnoreNotFound(s.seed.Delete(ctx, ex))))
 	s.Must(client.IgnoreNotFound(s.Target.Client.Delete(ctx, shootRights())))
 }
 
@@ -158,6 +164,13 @@ func (s *shoot) runController() *sandbox.Scrubber {
 		}
 	}()
 	return run
+}
+
+func (s *shoot) writeLedger(text string) {
+	s.T.Helper()
+	s.Must(sandbox.Update(s.T.Context(), s.seed, &corev1.ConfigMap{ObjectMeta: s.Named(ledger.Name)}, func(c *corev1.ConfigMap) {
+		c.Data[ledger.Key] = text
+	}))
 }
 
 func (s *shoot) optOut() { s.spec.Spec.Provider.Workers[0].Annotations = nil }

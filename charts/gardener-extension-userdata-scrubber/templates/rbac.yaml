@@ -28,7 +28,7 @@ rules:
   verbs: [list, watch]
 - apiGroups: [machine.sapcloud.io]
   resources: [machines]
-  verbs: [get, list]
+  verbs: [get, list, watch]
 - apiGroups: [resources.gardener.cloud]
   resources: [managedresources]
   verbs: [get, list, watch, create, update, patch, delete]
