@@ -42,6 +42,9 @@ type cycle struct {
 	// detail says what the step is waiting for.
 	detail string
 	vm     *plan.Observation
+	// adoptedAt is when this process took the restart over, and reviewed is set once it has read the Node.
+	adoptedAt time.Time
+	reviewed  bool
 
 	// current has this pass's credentials, and proven the latest that worked.
 	current, proven cloud.Switch
@@ -184,7 +187,9 @@ func (c *cycle) overdue() bool {
 func (c *cycle) checkDeadline() {
 	switch {
 	case c.Step == record.Cordon || c.Step == record.Drain || c.Step == record.Stop && !c.stopAccepted:
-		if time.Since(c.BeganAt) > c.DrainTimeout && c.Then.IsZero() {
+		// A new process looks at the drain before it judges it.
+		looked := c.reviewed || time.Since(c.adoptedAt) > calmTimeout
+		if looked && time.Since(c.BeganAt) > c.DrainTimeout && c.Then.IsZero() {
 			c.TimedOut = true
 			c.giveUp(record.Outcomef(record.Waiting, record.DrainBlocked,
 				"The drain was undone after %s: %s. Clear that; it is tried again later, after other machines.", c.DrainTimeout, cmp.Or(c.detail, "it did not finish")))

@@ -72,6 +72,7 @@ func (c *cycle) review(ctx context.Context) (node *corev1.Node, hold string, err
 		c.detail = "the target cluster could not be reached"
 		return nil, "", err
 	}
+	c.reviewed = true
 	in := c.Source.Input(m, time.Now())
 	in.Pair, in.Fleet, in.VM, in.UnderWay = c.Source.PairWith(m, node), c.Fleet(), c.vm, true
 	p := plan.Decide(in)

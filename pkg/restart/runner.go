@@ -125,7 +125,7 @@ func (r *Runner) adopt(name string) *cycle {
 	if !found {
 		return nil
 	}
-	c.Runner, c.name = r, name
+	c.Runner, c.name, c.adoptedAt = r, name, time.Now()
 	if !c.StopAt.IsZero() {
 		// The intent to stop is all that we know, and it counts as a stop.
 		c.maybeStopped, c.doubtSince = true, time.Now()
