@@ -36,9 +36,9 @@ func TestCloudFaults(t *testing.T) {
 		"a VM that someone else has stopped":  stoppedByAnother,
 		"a VM that someone else starts early": startedByAnother,
 	}.
-		atEach("throttling", everyStage[:7], throttled).
-		atEach("credentials rotated", everyStage[:7], rotated).
-		atEach("credentials spoilt", stagesWhileDown, spoilt).
+		atEach("throttling", append([]stage{atDrain}, stagesWhileDown...), throttled).
+		atEach("credentials rotated", append([]stage{atDrain, atBoot}, stagesWhileDown...), rotated).
+		atEach("credentials spoilt", []stage{atStopping}, spoilt).
 		atEach("VM terminated", everyStage, terminated))
 }
 

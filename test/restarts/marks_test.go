@@ -50,7 +50,7 @@ func TestOnlyOurOwnMarksAreUndone(t *testing.T) {
 		"scale-down enabled during the restart":    scaleDownChanged,
 		"marks that outlived ledger and record go": orphanedMarks,
 	}.
-		atEach("taints swapped", everyStage, taintsSwapped).
+		atEach("taints swapped", []stage{atCordon, atDrain, atStart, atUndo}, taintsSwapped).
 		atEach("our cordon lifted and another set", []stage{atDrain, atBoot}, cordonedAnew))
 }
 

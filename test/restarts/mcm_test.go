@@ -26,8 +26,7 @@ func afterDeletion(s stage) standing {
 
 // The cases share one MCM, and their machines are born together, since a birth is slow.
 func TestWithMCM(t *testing.T) {
-	env := newEnvWith(t, sandbox.Options{MCM: true, MCMFlags: []string{"--machine-health-timeout=2s", "--kube-api-qps=200", "--kube-api-burst=200"}})
-	b := &bench{Env: env}
+	b := benchOf(newEnvWith(t, sandbox.Options{MCM: true, MCMFlags: []string{"--machine-health-timeout=2s", "--kube-api-qps=200", "--kube-api-burst=200"}}))
 	// Only an impatient pool has the flag's health timeout.
 	addPool := func(impatient bool) *sandbox.Pool {
 		pool, err := b.AddPool(t.Context(), sandbox.PoolSpec{Cloud: b.AWS, Name: fmt.Sprint("pool", b.serial.Add(1)), Size: 1, Edit: func(d *machinev1.MachineDeployment) {

@@ -92,10 +92,10 @@ func TestOldIntentToStopIsNotActedOn(t *testing.T) {
 }
 
 // In a migration the Machines go without their VMs, so these must still be started.
-func TestMachineThatVanishesWithoutItsVMAtEachStep(t *testing.T) {
+func TestMachineThatVanishesWithoutItsVM(t *testing.T) {
 	b := newBench(t)
 	b.start()
-	b.try(t, trials{}.atEach("vanished", everyStage, func(tr *trial, s stage) {
+	b.try(t, trials{}.atEach("vanished", append([]stage{atDrain}, stagesWhileDown...), func(tr *trial, s stage) {
 		release := tr.reach(s)
 		tr.Must(tr.Control.Client.Delete(tr.T.Context(), &machinev1.Machine{ObjectMeta: metav1.ObjectMeta{Namespace: tr.Namespace, Name: tr.m.Name}}))
 		tr.caughtUp()

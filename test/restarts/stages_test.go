@@ -72,6 +72,8 @@ func (tr *trial) behaving(behavior sandbox.Behavior) (release func()) {
 // reach opts the machine in, and returns once its restart waits at the stage.
 func (tr *trial) reach(s stage) (release func()) {
 	tr.T.Helper()
+	tr.bench.line <- struct{}{}
+	defer func() { <-tr.bench.line }()
 	await, release := tr.approach(s)
 	await()
 	return release

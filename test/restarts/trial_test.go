@@ -19,25 +19,31 @@ import (
 	"github.com/userdata-scrubber/userdata-scrubber/test/sim/awssim"
 )
 
-// staysLabel marks the pods that may be on a node when it is stopped.
-const staysLabel = "restarts.test/stays"
+const (
+	// staysLabel marks the pods that may be on a node when it is stopped.
+	staysLabel   = "restarts.test/stays"
+	trialsAtOnce = 5
+)
 
 // bench is one Env and one controller, which many trials share.
 type bench struct {
 	*sandboxtest.Env
 	// spare makes room for evicted pods, and is never restarted.
 	spare *sandbox.Machine
-	// width is how many trials run at once.
-	width  int
+	// line bounds the trials that wait to be admitted, which happens one at a time.
+	line   chan struct{}
 	serial atomic.Int32
 	pinged sync.Mutex
 }
 
 func newBench(t *testing.T) *bench {
 	t.Helper()
-	env := newEnv(t)
-	return &bench{Env: env, width: 6, spare: env.Pool(sandbox.PoolSpec{Cloud: env.AWS, Name: "spare", Size: 1}).Machines()[0]}
+	b := benchOf(newEnv(t))
+	b.spare = b.Pool(sandbox.PoolSpec{Cloud: b.AWS, Name: "spare", Size: 1}).Machines()[0]
+	return b
 }
+
+func benchOf(env *sandboxtest.Env) *bench { return &bench{Env: env, line: make(chan struct{}, 3)} }
 
 // start runs a controller under which no trial waits for another.
 func (b *bench) start(flags ...string) *sandbox.Scrubber {
@@ -54,7 +60,7 @@ type trials map[string]func(*trial)
 // try runs each case on a machine of its own. They are not parallel tests, whose few slots suit work and not waiting.
 func (b *bench) try(t *testing.T, cases trials) {
 	var group errgroup.Group
-	group.SetLimit(b.width)
+	group.SetLimit(trialsAtOnce)
 	for name, run := range cases {
 		group.Go(func() error {
 			t.Run(name, func(t *testing.T) {
