@@ -51,16 +51,16 @@ func (c *converger) converge(ctx context.Context, ex *extensionsapi.Extension) (
 		s.phase = migrating
 	}
 	leaving := s.phase == migrating || s.phase == deleting
-	if s.phase == deleting {
-		// Before all that can fail: gardenlet waits for the hold, and no VM lives on.
-		if err := c.setHold(ctx, ex.Namespace, false); err != nil {
-			return s, err
-		}
-	}
 
 	wanted := false
 	if !leaving && ex.DeletionTimestamp == nil {
 		if wanted, err = c.optedIn(ctx, cluster); err != nil {
+			return s, err
+		}
+	}
+	// The hold is there before a restart can begin. A deletion loses it before anything else can fail.
+	if wanted || s.phase == deleting {
+		if err := c.setHold(ctx, ex.Namespace, wanted); err != nil {
 			return s, err
 		}
 	}
@@ -75,8 +75,10 @@ func (c *converger) converge(ctx context.Context, ex *extensionsapi.Extension) (
 	if err := c.saveState(ctx, ex, book); err != nil {
 		return s, err
 	}
-	if err := c.setHold(ctx, ex.Namespace, needed && s.phase != deleting); err != nil {
-		return s, err
+	if !wanted && s.phase != deleting {
+		if err := c.setHold(ctx, ex.Namespace, needed); err != nil {
+			return s, err
+		}
 	}
 	switch {
 	case wanted || needed:

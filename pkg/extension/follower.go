@@ -25,6 +25,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 )
 
+// resyncPeriod bounds how long a change that no watch reports, such as an edited ManagedResource, can last.
+const resyncPeriod = 10 * time.Minute
+
 // follower converges between Gardener's operations: when one starts or ends, a
 // class opts in, the ledger changes, or the extension starts with new caps. It
 // also serves failed shoots, which Gardener's library skips, and it leaves
@@ -95,11 +98,14 @@ func (f follower) Reconcile(ctx context.Context, request reconcile.Request) (rec
 		}
 		return err
 	})
-	if err == nil && len(s.restarting) > 0 {
+	switch {
+	case err != nil:
+		return reconcile.Result{}, err
+	case len(s.restarting) > 0:
 		// The watch misses a Machine that is in the ledger and has yet to get its label.
 		return reconcile.Result{RequeueAfter: time.Minute}, nil
 	}
-	return reconcile.Result{}, err
+	return reconcile.Result{RequeueAfter: resyncPeriod}, nil
 }
 
 // isSettled reports whether the actuator has taken the Extension on, and is not moving or deleting it.

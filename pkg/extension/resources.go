@@ -17,7 +17,7 @@ const (
 	SeedResource = "extension-" + Type + "-seed"
 	// ShootResource holds its rights in the shoot.
 	ShootResource = "extension-" + Type + "-shoot"
-	// HoldResource is empty, and keeps a migration waiting while a restart is under way.
+	// HoldResource is empty, and keeps a migration waiting until restarts are paused and none is under way.
 	HoldResource = "extension-" + Type + "-hold"
 )
 

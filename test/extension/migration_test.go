@@ -9,6 +9,7 @@ import (
 	gardencore "github.com/gardener/gardener/pkg/apis/core/v1beta1"
 	extensionsapi "github.com/gardener/gardener/pkg/apis/extensions/v1alpha1"
 	resourcesapi "github.com/gardener/gardener/pkg/apis/resources/v1alpha1"
+	"github.com/gardener/gardener/pkg/utils/kubernetes/health"
 	"github.com/gardener/gardener/pkg/utils/managedresources"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -70,9 +71,14 @@ func TestMigrationWaitsForAStoppedVMAndKeepsItsHalt(t *testing.T) {
 	stopped := deploytest.WaitForStoppedVM(s.Env, pool)
 
 	t.Log("gardenlet cannot go on to the Machines and their credentials while the VM is stopped")
+	s.Eventually(func() error {
+		// gardenlet counts the hold, like any ManagedResource, towards the shoot's health.
+		hold := &resourcesapi.ManagedResource{ObjectMeta: s.Named(extension.HoldResource)}
+		return errors.Join(s.read(s.seed, hold), health.CheckManagedResource(hold))
+	})
 	s.begin(gardencore.LastOperationTypeMigrate)
-	s.Eventually(s.pausedIs(true))
 	s.Must(s.deleteGardenletsResources())
+	s.Eventually(s.pausedIs(true))
 	s.Consistently(aWhile, func() error {
 		if s.gardenletsResourcesAreGone() == nil {
 			return errors.New("nothing holds the migration")

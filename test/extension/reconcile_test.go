@@ -1,6 +1,7 @@
 package extension
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"os"
@@ -55,12 +56,14 @@ func TestOnlyAShootThatOptsInGetsTheController(t *testing.T) {
 	s.Eventually(s.healthIs(gardencore.ConditionTrue))
 
 	t.Log("a change of the ManagedResource leaves the shoot's token in place")
+	before := s.accessSecret()
+	s.Must(s.read(s.seed, before))
 	s.spec.Spec.Kubernetes.ClusterAutoscaler.IgnoreTaints = []string{"example.com/older"}
 	s.reconcile()
 	s.Eventually(s.argsInclude("--startup-taint=example.com/warming-up", "--startup-taint=example.com/older"))
 	s.Consistently(aWhile, func() error {
-		if secret := s.accessSecret(); s.read(s.seed, secret) != nil || len(secret.Data["token"]) == 0 {
-			return errors.New("the token is gone")
+		if secret := s.accessSecret(); s.read(s.seed, secret) != nil || !bytes.Equal(secret.Data["token"], before.Data["token"]) {
+			return errors.New("the token was erased")
 		}
 		return nil
 	})
@@ -94,6 +97,9 @@ func TestRestartsWaitForTheShootToRest(t *testing.T) {
 	s.reconcileExtension()
 	s.runController()
 	s.WaitForAll(pool, record.Waiting, record.Paused)
+	if s.gardenletsResourcesAreGone() == nil {
+		t.Error("a restart could begin with no hold on a migration")
+	}
 	s.succeed()
 	deploytest.WaitForScrub(s.Env, pool, 1)
 
@@ -118,7 +124,9 @@ func TestLandscapeDefaultsAndCaps(t *testing.T) {
 	text, err := yaml.Marshal(values)
 	s.Must(err)
 	exampleValues := deploytest.ValuesFlag(s.Env, string(text))
+	s.leaderElect = true
 	s.startExtension(exampleValues)
+	s.leaderElect = false
 
 	t.Log("the example's default opts in the shoots that it selects, capped at a dry run")
 	live := s.Pool(sandbox.PoolSpec{Cloud: s.GCP, Size: 1})

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os/exec"
 	"slices"
+	"strconv"
 	"sync"
 	"time"
 
@@ -65,7 +66,8 @@ func (s *shoot) startExtension(flags ...string) {
 	binary, err := sandbox.Build("./cmd/" + extension.Name)
 	s.Must(err)
 	pod := deploytest.Command(s.Env, extensionNamespace, deploytest.Deployment(s.Env, extensionNamespace, extension.Name).Spec.Template)
-	cmd := exec.Command(binary, append(pod.Args, "--metrics-bind-address=0", "--health-probe-bind-address=0", "--health-check-period=1s")...)
+	cmd := exec.Command(binary, append(pod.Args, "--metrics-bind-address=0", "--health-probe-bind-address=0", "--health-check-period=1s",
+		"--leader-elect="+strconv.FormatBool(s.leaderElect))...)
 	cmd.Env = pod.Env
 	s.extension, err = s.StartProcess(cmd)
 	s.Must(err)

@@ -42,6 +42,8 @@ type shoot struct {
 	spec      *gardencore.Shoot
 	seed      client.Client
 	extension *sandbox.Process
+	// leaderElect is off in most tests, since an overloaded machine can cost the extension its Lease.
+	leaderElect bool
 	// stopShootManager stops the resource manager that serves the shoot.
 	stopShootManager func()
 }
@@ -85,8 +87,11 @@ func newShoot(t *testing.T) *shoot {
 // vacate leaves the next test the extension's Lease, and no other shoot.
 func (s *shoot) vacate() {
 	ctx := context.Background()
-	_, err := s.extension.Terminate(ctx)
+	state, err := s.extension.Terminate(ctx)
 	s.Must(err)
+	if !state.Success() {
+		s.T.Errorf("the extension ended with %s", state)
+	}
 	s.stopShootManager()
 	noFinalizers := client.RawPatch(types.MergePatchType, []byte(`{"metadata":{"finalizers":null}}`))
 	ex := &extensionsapi.Extension{ObjectMeta: s.Named(extension.Type)}
