@@ -3,6 +3,8 @@ run:
   timeout: 20m
 linters:
   default: standard
+  disable:
+    - govet # `make vet` runs it
   enable:
     - bodyclose
     - errorlint

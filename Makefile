@@ -1,8 +1,11 @@
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 
+# The GCP SDK links gRPC, whose debug pages keep the linker from dropping unused methods. Without them the binary is half the size.
+TAGS := -tags=grpcnotrace
+
 # Tests and the linter share one configuration, so that the SDKs are compiled once.
 # Without inlining and debug data they also compile and link much faster.
-CHECKED := CGO_ENABLED=1 GOFLAGS='-buildvcs=false -race "-gcflags=all=-l -dwarf=false"'
+CHECKED := CGO_ENABLED=1 GOFLAGS='-buildvcs=false $(TAGS) -race "-gcflags=all=-l -dwarf=false"'
 PACKAGES ?= ./...
 
 .DEFAULT_GOAL := help
@@ -12,7 +15,7 @@ help: ## List the targets
 	@grep -hE '^[a-z0-9-]+:.*## ' $(MAKEFILE_LIST) | awk -F ':.*## ' '{printf "  %-16s %s\n", $$1, $$2}'
 
 build: ## Build the binaries into bin/
-	CGO_ENABLED=0 go build -ldflags '-X main.version=$(VERSION)' -o bin/ ./cmd/...
+	CGO_ENABLED=0 go build $(TAGS) -ldflags '-X main.version=$(VERSION)' -o bin/ ./cmd/...
 
 tools: ## Install the programs that the tests need into .tools/
 	@hack/tools.sh

@@ -8,6 +8,6 @@ dist: ## Write binaries, charts, OCI archives and checksums to dist/; DIST_VERSI
 	rm -rf dist bin/dist
 	for platform in $(DIST_PLATFORMS); do \
 	  CGO_ENABLED=0 GOOS=$${platform%/*} GOARCH=$${platform#*/} \
-	    go build $(DIST_BUILDFLAGS) -ldflags '-s -w -X main.version=$(DIST_VERSION)' -o bin/dist/$$platform/ ./cmd/... || exit; \
+	    go build $(TAGS) $(DIST_BUILDFLAGS) -ldflags '-s -w -X main.version=$(DIST_VERSION)' -o bin/dist/$$platform/ ./cmd/... || exit; \
 	done
-	CGO_ENABLED=0 go run $(DIST_BUILDFLAGS) ./hack/dist -version '$(DIST_VERSION)' -out dist bin/dist/*/*/*
+	CGO_ENABLED=0 go run $(TAGS) $(DIST_BUILDFLAGS) ./hack/dist -version '$(DIST_VERSION)' -out dist bin/dist/*/*/*

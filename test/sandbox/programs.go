@@ -78,7 +78,7 @@ func build(pkg string) (string, error) {
 	if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX); err != nil {
 		return "", err
 	}
-	cmd := exec.Command("go", "build", "-buildvcs=false", "-o", program, pkg)
+	cmd := exec.Command("go", "build", "-buildvcs=false", "-tags=grpcnotrace", "-o", program, pkg)
 	cmd.Dir = top
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("build %s: %w\n%s", pkg, err, out)
