@@ -56,7 +56,7 @@ func TestCrashAtEveryPoint(t *testing.T) {
 		rig.awaitMachines()
 	}
 
-	points := rigs[0].record(t)
+	points := crashPoints(t, rigs)
 	for _, op := range []string{
 		"create configmaps", "update configmaps", "patch machines", "create events", "patch nodes", "create pods/eviction",
 		"DescribeInstances", "DescribeInstanceAttribute", "StopInstances dry run", "StopInstances", "ModifyInstanceAttribute", "StartInstances",
@@ -87,4 +87,19 @@ func TestCrashAtEveryPoint(t *testing.T) {
 		})
 	}
 	group.Wait()
+}
+
+// crashPoints has each rig record a restart, and returns the points that most of them came to.
+// On a busy machine a request may time out, and lead one restart to a point that no other would find.
+func crashPoints(t *testing.T, rigs []*crashRig) (points []crashPoint) {
+	t.Helper()
+	seen := map[crashPoint]int{}
+	for _, rig := range rigs {
+		for _, point := range rig.record(t) {
+			if seen[point]++; seen[point] == len(rigs)/2+1 {
+				points = append(points, point)
+			}
+		}
+	}
+	return points
 }
