@@ -44,6 +44,8 @@ func (c *Controller) keepPlace(in plan.Input, p plan.Plan) {
 		}
 		known.vm = in.VM
 	})
+	// The plan's ledger is from before the read, and a change since then found no one in line.
+	c.reconsider()
 }
 
 // reconsider has the choice made again soon. Changes come in bursts, so it is not made at once.

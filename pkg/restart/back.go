@@ -31,10 +31,12 @@ func (c *cycle) waitForNode(ctx context.Context) error {
 		return err
 	}
 	if c.detail = missing; missing != "" {
-		// Unless the VM has been seen to run, it might be down because of us.
-		if c.overdue() && (c.booted || c.status.Power == cloud.Running) {
-			c.NodeLost, c.Step = true, record.Undo
+		if c.overdue() {
 			c.fail("the node was not back within %s (%s)", c.Source.Settings.RestartTimeout, missing)
+			// Unless the VM is known to run, it might be down because of us.
+			if c.NodeLost, c.Step = true, record.Undo; !c.booted && c.status.Power != cloud.Running {
+				c.Step = record.Start
+			}
 		}
 		return nil
 	}

@@ -55,6 +55,7 @@ func TestFaultsThatOutlastTheRestartTimeout(t *testing.T) {
 		"a modify that is always throttled":  throttledModify,
 		"a VM that reads cannot find":        hiddenFromReads,
 		"reads that never show the stop":     frozenReads,
+		"neither VM nor node after a start":  lostFromSight,
 	})
 }
 
@@ -77,6 +78,18 @@ func hiddenFromReads(tr *trial) {
 	tr.Eventually(func() error { return tr.vmIs(ending{stops: 1}) })
 	hide(false)
 	tr.expect(endedBadly("", nil, halting))
+}
+
+func lostFromSight(tr *trial) {
+	tr.m.Behave(sandbox.Behavior{Seamless: true, StayDown: true})
+	tr.optIn()
+	tr.until("the node is awaited", func() bool {
+		return tr.Record(tr.m).Reason == record.WaitForNode || tr.Record(tr.m).State == record.Failed
+	})
+	tr.setVM(func(s *awssim.Settings) { s.Hidden = true })
+	tr.WaitFor(tr.m, record.Failed, record.RestartFailed)
+	tr.setVM(func(s *awssim.Settings) { s.Hidden = false })
+	tr.expect(endedBadly("", blanked, holdingPlace))
 }
 
 // frozenReads also fails the first starts, so that only they and the Node show that the VM is down.
