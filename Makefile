@@ -24,8 +24,9 @@ lint: tools ## Run the linters
 	$(CHECKED) .tools/bin/golangci-lint run $(PACKAGES)
 
 # -count=1, because go cannot see that a test depends on the binary that it builds.
+# -vet=off, because `make vet` checks more, and each set of checks reads every SDK anew.
 test: tools ## Run every test with the race detector; PACKAGES and TESTFLAGS narrow it
 	hack/cloud-init.sh
-	$(CHECKED) go test -count=1 -timeout=30m $(TESTFLAGS) $(PACKAGES)
+	$(CHECKED) go test -vet=off -count=1 -timeout=30m $(TESTFLAGS) $(PACKAGES)
 
 include $(wildcard make/*.mk)

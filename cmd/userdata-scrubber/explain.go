@@ -1,43 +1,14 @@
 package main
 
 import (
-	"errors"
-	"time"
-
 	"github.com/spf13/cobra"
 
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/explain"
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/plan"
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/provider"
 )
-
-// forecastFlags repeat those flags of run that change a plan, so that audit and explain can foresee it.
-type forecastFlags struct {
-	maxConcurrentRestarts int
-	restartTimeout        time.Duration
-}
-
-func (f *forecastFlags) bind(cmd *cobra.Command) {
-	defaults := plan.DefaultSettings()
-	cmd.Flags().IntVar(&f.maxConcurrentRestarts, "max-concurrent-restarts", defaults.MaxConcurrentRestarts, "as given to run")
-	cmd.Flags().DurationVar(&f.restartTimeout, "restart-timeout", defaults.RestartTimeout, "as given to run")
-}
-
-func (f *forecastFlags) source(shared *sharedFlags) (*provider.Source, error) {
-	if f.maxConcurrentRestarts < 0 || f.restartTimeout <= 0 {
-		return nil, errors.New("--max-concurrent-restarts must be 0 or more, and --restart-timeout more than 0")
-	}
-	source, err := shared.source(nil)
-	if err != nil {
-		return nil, err
-	}
-	source.Settings.MaxConcurrentRestarts, source.Settings.RestartTimeout = f.maxConcurrentRestarts, f.restartTimeout
-	return source, nil
-}
 
 func explainCommand(shared *sharedFlags) *cobra.Command {
 	var (
-		f      forecastFlags
+		f      limitFlags
 		dryRun bool
 	)
 	cmd := &cobra.Command{
@@ -54,7 +25,7 @@ Give it the controller's --default, --startup-taint and other flags, which it ca
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			source, err := f.source(shared)
+			source, err := f.source(shared, nil)
 			if err != nil {
 				return err
 			}

@@ -20,7 +20,9 @@ import (
 )
 
 type runFlags struct {
-	settings       plan.Settings
+	limits         limitFlags
+	dryRun         bool
+	settle         time.Duration
 	options        controller.Options
 	logs           logFlags
 	leaderElect    bool
@@ -30,7 +32,7 @@ type runFlags struct {
 }
 
 func runCommand(shared *sharedFlags) *cobra.Command {
-	f := &runFlags{settings: plan.DefaultSettings()}
+	f := &runFlags{}
 	command := &cobra.Command{
 		Use:   "run",
 		Short: "Run the controller",
@@ -45,10 +47,9 @@ func runCommand(shared *sharedFlags) *cobra.Command {
 		RunE: func(command *cobra.Command, _ []string) error { return f.run(command.Context(), shared) },
 	}
 	flags := command.Flags()
-	flags.BoolVar(&f.settings.DryRun, "dry-run", false, "treat every enforce as dry-run")
-	flags.DurationVar(&f.settings.Settle, "settle", f.settings.Settle, "how long a node must have been bootstrapped without a break")
-	flags.IntVar(&f.settings.MaxConcurrentRestarts, "max-concurrent-restarts", f.settings.MaxConcurrentRestarts, "how many machines may be restarting at once; 0 allows none")
-	flags.DurationVar(&f.settings.RestartTimeout, "restart-timeout", f.settings.RestartTimeout, "how long after the stop a node must be back, or its pool is halted")
+	flags.BoolVar(&f.dryRun, "dry-run", false, "treat every enforce as dry-run")
+	flags.DurationVar(&f.settle, "settle", plan.DefaultSettings().Settle, "how long a node must have been bootstrapped without a break")
+	f.limits.bind(command)
 	flags.DurationVar(&f.options.DrainTimeout, "drain-timeout", 10*time.Minute, "how long a drain may take before it is undone")
 	flags.DurationVar(&f.options.PollInterval, "restart-poll-interval", 2*time.Second, "how often a restart looks at its drain, VM or node")
 	flags.BoolVar(&f.leaderElect, "leader-elect", true, "act only while holding the Lease "+controller.Name)
@@ -61,12 +62,8 @@ func runCommand(shared *sharedFlags) *cobra.Command {
 
 func (f *runFlags) validate() error {
 	switch {
-	case f.settings.Settle < 0:
+	case f.settle < 0:
 		return errors.New("--settle must not be negative")
-	case f.settings.MaxConcurrentRestarts < 0:
-		return errors.New("--max-concurrent-restarts must not be negative")
-	case f.settings.RestartTimeout <= 0:
-		return errors.New("--restart-timeout must be positive")
 	case f.options.DrainTimeout <= 0:
 		return errors.New("--drain-timeout must be positive")
 	case f.options.PollInterval <= 0 || f.options.PollInterval > restart.MaxPollInterval:
@@ -83,12 +80,11 @@ func (f *runFlags) run(ctx context.Context, shared *sharedFlags) error {
 	}
 	f.options.Metrics = controller.NewMetrics()
 	f.options.Self = types.NamespacedName{Namespace: os.Getenv("POD_NAMESPACE"), Name: os.Getenv("POD_NAME")}
-	source, err := shared.source(f.options.Metrics.ObserveCall)
+	source, err := f.limits.source(shared, f.options.Metrics.ObserveCall)
 	if err != nil {
 		return err
 	}
-	f.settings.Gate = source.Settings.Gate
-	source.Settings = f.settings
+	source.Settings.DryRun, source.Settings.Settle = f.dryRun, f.settle
 
 	logger := f.logs.install()
 	mgr, err := manager.New(source.Control.Config, manager.Options{
@@ -115,7 +111,7 @@ func (f *runFlags) run(ctx context.Context, shared *sharedFlags) error {
 	if err != nil {
 		return err
 	}
-	logger.Info("Starting", "version", buildVersion(), "namespace", source.Namespace, "dryRun", f.settings.DryRun)
+	logger.Info("Starting", "version", buildVersion(), "namespace", source.Namespace, "dryRun", f.dryRun)
 	err = mgr.Start(ctx)
 	scrubber.Finish(context.WithoutCancel(ctx))
 	return err

@@ -15,9 +15,10 @@ import (
 )
 
 const (
-	// Name is the ConfigMap's name, and Key its one entry.
+	// Name is the ConfigMap's name.
 	Name = "userdata-scrubber"
-	Key  = "ledger"
+	// Key is the ConfigMap's one entry.
+	Key = "ledger"
 )
 
 // Holder names who asked for a pause. Each lifts only its own.

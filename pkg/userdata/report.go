@@ -53,7 +53,7 @@ type Report struct {
 	Size     int
 	Digest   string
 	Findings []Finding
-	Tokens []Token
+	Tokens   []Token
 	// Err is set if some of the payload could not be read. Findings then covers the rest.
 	Err error
 }

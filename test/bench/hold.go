@@ -15,7 +15,7 @@ import (
 const doneAfter = 10 * time.Second
 
 // hold keeps the cluster up, and measures a scenario or a command for each line of standard input.
-func (w *world) hold(ctx context.Context) error {
+func (w *world) hold(ctx context.Context) {
 	fmt.Fprintf(os.Stderr, `The cluster is up. Prepare it with KUBECONFIG=%s, whose requests are not counted. Then type:
   a scenario     %s
   exec COMMAND   measures a command line until it ends, or sends no request for %s;
@@ -33,10 +33,10 @@ func (w *world) hold(ctx context.Context) error {
 	for {
 		select {
 		case <-ctx.Done():
-			return nil
+			return
 		case line := <-lines:
 			if line == "quit" {
-				return nil
+				return
 			}
 			if err := w.obey(ctx, line); err != nil {
 				fmt.Fprintln(os.Stderr, "bench:", err)

@@ -72,7 +72,8 @@ func (o options) inWorld(ctx context.Context, cloud string, size int) (err error
 		return err
 	}
 	if o.hold {
-		return w.hold(ctx)
+		w.hold(ctx)
+		return nil
 	}
 	for _, s := range scenarios {
 		if slices.Contains(o.scenarios, s.name) {

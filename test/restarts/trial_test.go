@@ -135,8 +135,8 @@ func (tr *trial) pods() ([]corev1.Pod, error) {
 }
 
 // onCloud applies a fault to the real calls of one kind about the VM.
-func (tr *trial) onCloud(op string, fault func() sim.Fault) (remove func()) {
-	return tr.intercept(tr.AWS.Gate(), op, tr.m.Name, fault)
+func (tr *trial) onCloud(op string, fault func() sim.Fault) {
+	tr.intercept(tr.AWS.Gate(), op, tr.m.Name, fault)
 }
 
 func (tr *trial) intercept(gate *sim.Gate, op, target string, fault func() sim.Fault) (remove func()) {

@@ -20,8 +20,10 @@ const (
 	DefaultProject = "sandbox-project"
 	// Zone is the one that ProviderSpec names.
 	Zone = "europe-west1-b"
+)
 
-	// StartupScript and UserData are the metadata keys that MCM writes.
+// The metadata keys that MCM writes.
+const (
 	StartupScript cloud.SlotName = "startup-script"
 	UserData      cloud.SlotName = "user-data"
 )
