@@ -3,7 +3,6 @@ package controller
 import (
 	"cmp"
 	"context"
-	"maps"
 	"slices"
 	"time"
 
@@ -149,7 +148,7 @@ func (c *Controller) classChanged(before, after *view.Class) {
 }
 
 func (c *Controller) deploymentChanged(before, after *view.Deployment) {
-	if name := cmp.Or(after, before).Name; before == nil || after == nil || !maps.Equal(before.Settings, after.Settings) {
+	if name := cmp.Or(after, before).Name; before == nil || after == nil || !slices.Equal(before.Settings, after.Settings) {
 		c.touchWhere(func(m *view.Machine) bool { return m.Deployment == name })
 	}
 	c.reconsider()

@@ -7,7 +7,6 @@ import (
 	"cmp"
 	"strings"
 	"time"
-	"unique"
 
 	mcm "github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -63,37 +62,6 @@ func (m *Machine) OwnRecord() *record.Record {
 		return nil
 	}
 	return m.Record
-}
-
-// Settings are the annotations under our prefix, without it. The values are
-// interned, since every Machine of a pool repeats the pool's replacement.
-type Settings map[string]unique.Handle[string]
-
-// SettingsOf picks the settings from an object's annotations.
-func SettingsOf(annotations map[string]string) Settings {
-	var settings Settings
-	for key, value := range annotations {
-		if key == record.Annotation || len(key) < len(record.Prefix) || !strings.EqualFold(key[:len(record.Prefix)], record.Prefix) {
-			continue
-		}
-		if settings == nil {
-			settings = Settings{}
-		}
-		settings[key[len(record.Prefix):]] = unique.Make(value)
-	}
-	return settings
-}
-
-// Annotations returns the settings as an object would carry them.
-func (s Settings) Annotations() map[string]string {
-	if len(s) == 0 {
-		return nil
-	}
-	annotations := make(map[string]string, len(s))
-	for key, value := range s {
-		annotations[record.Prefix+key] = value.Value()
-	}
-	return annotations
 }
 
 // Meta is the part of an object's metadata that is worth decoding.

@@ -27,7 +27,7 @@ func TestMachine(t *testing.T) {
 	if m.Pool() != "p" || m.HealthTimeout != 20*time.Minute || m.DeletionMark == "" || m.Preserved {
 		t.Errorf("got %+v", m)
 	}
-	if got := m.Settings.Annotations(); !reflect.DeepEqual(got, map[string]string{record.Prefix + "Mode": "enforce"}) {
+	if got := m.Settings.Annotations(); !reflect.DeepEqual(got, map[string]string{"Userdata.Machine.SapCloud.io/Mode": "enforce"}) {
 		t.Errorf("got settings %v", got)
 	}
 	if m.Record == nil || m.OwnRecord() != nil {

@@ -21,8 +21,8 @@ const (
 )
 
 var (
-	roleForm  = regexp.MustCompile(`^arn:aws[a-z-]*:iam::([0-9]{12}):role/[!-~]{1,600}$`)
-	keyIDForm = regexp.MustCompile(`^\w{1,128}$`)
+	roleForm  = regexp.MustCompile(`^arn:aws[a-z-]*:iam::([0-9]{12}):role/[!-~]+$`)
+	keyIDForm = regexp.MustCompile(`^\w+$`)
 )
 
 // credentials are an access key, or else a role and the token to assume it with.

@@ -81,7 +81,7 @@ func parseCredentials(secrets cloud.Secrets, endpoint string) (credentials, erro
 		switch field := c.foreignURL(endpoint); {
 		case c.Type != "service_account" && c.Type != "external_account":
 			return invalid("the type in the Secret key %s is neither service_account nor external_account", key)
-		case !projectForm.MatchString(c.Project):
+		case !isProject(c.Project):
 			return invalid("neither project_id in the Secret key %s nor the Secret key projectID is a project's ID", key)
 		case c.Universe != "" && c.Universe != "googleapis.com":
 			return invalid("universe_domain in the Secret key %s is not googleapis.com, the only one that MCM supports", key)

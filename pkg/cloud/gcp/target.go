@@ -2,7 +2,6 @@ package gcp
 
 import (
 	"encoding/json"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -15,25 +14,40 @@ const (
 	clusterTag = "kubernetes-io-cluster-"
 	roleTag    = "kubernetes-io-role-"
 
-	// These are strict because they become parts of URLs. A project can have a domain in front.
-	projectPattern = `(?:[a-z0-9][a-z0-9.-]*:)?[a-z0-9][a-z0-9-]*`
-	namePattern    = `[a-z][a-z0-9-]*`
-	maxProviderID  = 400
+	maxProviderID = 400
 )
 
-var (
-	projectForm = regexp.MustCompile(`^` + projectPattern + `$`)
-	// MCM writes three slashes, and the cloud-controller-manager two.
-	providerIDForm = regexp.MustCompile(`^gce:///?(` + projectPattern + `)/(` + namePattern + `)/(` + namePattern + `)$`)
-)
+// isName and isProject are strict because their texts become parts of URLs. They
+// run a dozen times for each machine, where a regular expression took 3% of the CPU.
+func isName(text string) bool { return isWord(text, "-") && text[0] >= 'a' }
+
+// isProject allows a domain in front.
+func isProject(text string) bool {
+	if domain, id, found := strings.Cut(text, ":"); found {
+		return isWord(domain, ".-") && isWord(id, "-")
+	}
+	return isWord(text, "-")
+}
+
+// isWord reports whether text is made of lower-case letters and digits, with those marks after the first.
+func isWord(text, marks string) bool {
+	for i, r := range text {
+		if (r < 'a' || r > 'z') && (r < '0' || r > '9') && (i == 0 || !strings.ContainsRune(marks, r)) {
+			return false
+		}
+	}
+	return text != ""
+}
 
 // location is where a VM is.
 type location struct{ project, zone, name string }
 
 func parseProviderID(providerID string) (location, error) {
-	if len(providerID) <= maxProviderID {
-		if parts := providerIDForm.FindStringSubmatch(providerID); parts != nil {
-			return location{parts[1], parts[2], parts[3]}, nil
+	if path, found := strings.CutPrefix(providerID, "gce://"); found && len(providerID) <= maxProviderID {
+		// MCM writes three slashes, and the cloud-controller-manager two.
+		parts := strings.Split(strings.TrimPrefix(path, "/"), "/")
+		if len(parts) == 3 && isProject(parts[0]) && isName(parts[1]) && isName(parts[2]) {
+			return location{parts[0], parts[1], parts[2]}, nil
 		}
 	}
 	return location{}, cloud.Errorf(cloud.InvalidClass, "the provider ID %.100q is not of the form gce:///PROJECT/ZONE/NAME", providerID)
