@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -77,6 +78,10 @@ func (f *runFlags) validate() error {
 func (f *runFlags) run(ctx context.Context, shared *sharedFlags) error {
 	if err := f.validate(); err != nil {
 		return err
+	}
+	// The controller waits far more than it computes. More threads only cost memory, and CPU to wake them.
+	if os.Getenv("GOMAXPROCS") == "" {
+		runtime.GOMAXPROCS(1)
 	}
 	f.options.Metrics = controller.NewMetrics()
 	f.options.Self = types.NamespacedName{Namespace: os.Getenv("POD_NAMESPACE"), Name: os.Getenv("POD_NAME")}
