@@ -44,7 +44,8 @@ func (w *world) start(ctx context.Context, provider string, size int) (err error
 	if w.clusters, err = sandbox.StartClusters(ctx, sandbox.ClusterOptions{Single: true, APIServerFlags: []string{gate}}); err != nil {
 		return err
 	}
-	options := sandbox.Options{Namespace: "shoot--bench--cluster", NoHeartbeats: true, Azure: azuresim.Options{AlsoUserData: true}}
+	// The namespace is part of each AWS node's name, which must fit a label.
+	options := sandbox.Options{Namespace: "shoot--dev--bench", NoHeartbeats: true, Azure: azuresim.Options{AlsoUserData: true}}
 	if w.env, err = w.clusters.NewEnv(ctx, options); err != nil {
 		return err
 	}
