@@ -72,7 +72,10 @@ func (c *Controller) releaseTurn(name string) {
 		c.line.turn = ""
 	}
 	c.mu.Unlock()
-	if had {
+	switch {
+	case had && c.restarts.Owns(name):
+		c.enqueue(admission, soon) // another place may be free
+	case had:
 		c.reconsider()
 	}
 }
