@@ -84,9 +84,12 @@ func (c *Controller) releaseTurn(name string) {
 // nothing: each machine's own reconcile records why it waits.
 func (c *Controller) admit(ctx context.Context) (time.Duration, error) {
 	ready := slices.DeleteFunc(c.waiting(), func(in plan.Input) bool {
-		c.refreshRecord(in)
-		in.Drain = nil
-		return plan.Decide(in).Action != plan.Restart
+		p := c.refreshRecord(in)
+		if blocked(in) {
+			in.Drain = nil // the survey below may find otherwise
+			p = plan.Decide(in)
+		}
+		return p.Action != plan.Restart
 	})
 	if wait, choose := c.timeToChoose(ready); !choose {
 		return wait, nil
@@ -107,7 +110,9 @@ func (c *Controller) admit(ctx context.Context) (time.Duration, error) {
 	for i, in := range ready {
 		ready[i].Drain = new(forecasts[in.Machine.Node])
 		c.remember(in.Machine, func(known *memory) { known.forecast = ready[i].Drain })
-		c.refreshRecord(ready[i])
+		if blocked(in) || blocked(ready[i]) {
+			c.refreshRecord(ready[i])
+		}
 	}
 	ready = slices.DeleteFunc(ready, blocked)
 
@@ -133,7 +138,7 @@ func (c *Controller) waiting() []plan.Input {
 	c.line.open = len(names) > 0
 	c.mu.Unlock()
 
-	var inputs []plan.Input
+	inputs := make([]plan.Input, 0, len(names))
 	for _, name := range names {
 		if m := c.source.Machines.Get(c.source.Key(name)); m != nil && !c.restarts.Owns(name) {
 			in := c.source.Input(m, time.Now())
@@ -144,12 +149,13 @@ func (c *Controller) waiting() []plan.Input {
 	return inputs
 }
 
-// refreshRecord queues a machine whose reason for waiting has changed.
-func (c *Controller) refreshRecord(in plan.Input) {
-	stored := in.Machine.OwnRecord()
-	if p := plan.Decide(in); p.Action == plan.Report && (stored == nil || stored.Outcome != p.Record.Outcome) {
+// refreshRecord returns a machine's plan, and queues it if its reason for waiting has changed.
+func (c *Controller) refreshRecord(in plan.Input) plan.Plan {
+	p, stored := plan.Decide(in), in.Machine.OwnRecord()
+	if p.Action == plan.Report && (stored == nil || stored.Outcome != p.Record.Outcome) {
 		c.enqueue(in.Machine.Name, normal)
 	}
+	return p
 }
 
 func (c *Controller) timeToChoose(ready []plan.Input) (wait time.Duration, choose bool) {

@@ -118,16 +118,15 @@ func (l *Ledger) Resume(pool string) {
 	maps.DeleteFunc(l.Halts, func(_ string, halt Halt) bool { return halt.Pool == pool })
 }
 
-// Places returns the Machines that count against the limit on concurrent restarts, sorted.
-func (l *Ledger) Places() []string {
-	machines := slices.Collect(maps.Keys(l.Restarts))
+// Places returns how many Machines count against the limit on concurrent restarts.
+func (l *Ledger) Places() int {
+	places := len(l.Restarts)
 	for machine, halt := range l.Halts {
-		if halt.HoldsPlace {
-			machines = append(machines, machine)
+		if _, counted := l.Restarts[machine]; halt.HoldsPlace && !counted {
+			places++
 		}
 	}
-	slices.Sort(machines)
-	return slices.Compact(machines)
+	return places
 }
 
 // HoldsPlace reports whether a node of the pool that did not come back counts against that limit.
@@ -137,5 +136,10 @@ func (l *Ledger) HoldsPlace(pool string) bool {
 
 // Restarting reports whether a restart of the node is under way.
 func (l *Ledger) Restarting(node string) bool {
-	return slices.ContainsFunc(slices.Collect(maps.Values(l.Restarts)), func(entry Entry) bool { return entry.Node == node })
+	for _, entry := range l.Restarts {
+		if entry.Node == node {
+			return true
+		}
+	}
+	return false
 }

@@ -58,24 +58,25 @@ func TestVersion1IsReadWhole(t *testing.T) {
 
 func TestPlaces(t *testing.T) {
 	for _, tc := range []struct {
-		name           string
-		change         func(*ledger.Ledger)
-		places, halted []string
+		name   string
+		change func(*ledger.Ledger)
+		places int
+		halted []string
 	}{
-		{"a restart and a lost node each hold one", func(*ledger.Ledger) {}, []string{lost, stopped}, []string{"batch"}},
-		{"resuming the pool frees the lost node's", func(l *ledger.Ledger) { l.Resume("batch") }, []string{stopped}, nil},
-		{"resuming another pool frees none", func(l *ledger.Ledger) { l.Resume("web") }, []string{lost, stopped}, []string{"batch"}},
-		{"a halt whose node is back holds none", func(l *ledger.Ledger) { l.Halts[lost] = ledger.Halt{Pool: "batch"} }, []string{stopped}, []string{"batch"}},
+		{"a restart and a lost node each hold one", func(*ledger.Ledger) {}, 2, []string{"batch"}},
+		{"resuming the pool frees the lost node's", func(l *ledger.Ledger) { l.Resume("batch") }, 1, nil},
+		{"resuming another pool frees none", func(l *ledger.Ledger) { l.Resume("web") }, 2, []string{"batch"}},
+		{"a halt whose node is back holds none", func(l *ledger.Ledger) { l.Halts[lost] = ledger.Halt{Pool: "batch"} }, 1, []string{"batch"}},
 		{
 			"a bad restart that is still ending holds only one",
 			func(l *ledger.Ledger) { l.Halts[stopped] = ledger.Halt{Pool: "web", HoldsPlace: true} },
-			[]string{lost, stopped}, []string{"batch", "web"},
+			2, []string{"batch", "web"},
 		},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			l := parse(t, fixture(t))
 			tc.change(l)
-			if !slices.Equal(l.Places(), tc.places) || !slices.Equal(l.HaltedPools(), tc.halted) {
+			if l.Places() != tc.places || !slices.Equal(l.HaltedPools(), tc.halted) {
 				t.Errorf("places %v and halted pools %v, want %v and %v", l.Places(), l.HaltedPools(), tc.places, tc.halted)
 			}
 		})
@@ -86,7 +87,7 @@ func TestAnEmptiedLedgerCanBeUsed(t *testing.T) {
 	for _, text := range []string{"", " \r\n", `{"version":1}`, `{"version":1,"pauses":null}`} {
 		l := parse(t, text)
 		l.Pause(ledger.Operator, time.Now())
-		if len(l.Pauses) != 1 || len(l.Places()) > 0 {
+		if len(l.Pauses) != 1 || l.Places() > 0 {
 			t.Errorf("%q became %+v", text, l)
 		}
 	}
@@ -123,7 +124,7 @@ func FuzzParse(f *testing.F) {
 			return // Go reads zone offsets that it refuses to write
 		}
 		again := parse(t, first)
-		if second, err := again.Encode(); err != nil || second != first || !slices.Equal(again.Places(), l.Places()) {
+		if second, err := again.Encode(); err != nil || second != first || again.Places() != l.Places() {
 			t.Errorf("%s became %s (%v)", first, second, err)
 		}
 	})

@@ -153,7 +153,7 @@ func placeFree(in Input) record.Outcome {
 	if in.MaxConcurrentRestarts == 0 {
 		return waiting(record.RestartLimit, "This cloud needs a restart, and --max-concurrent-restarts=0 allows none.")
 	}
-	if in.UnderWay || in.Ledger == nil || len(in.Ledger.Places()) < in.MaxConcurrentRestarts {
+	if in.UnderWay || in.Ledger == nil || in.Ledger.Places() < in.MaxConcurrentRestarts {
 		return record.Outcome{}
 	}
 	for _, pool := range in.Ledger.HaltedPools() {
