@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -158,5 +159,27 @@ func TestMetricsCountMachinesAndCalls(t *testing.T) {
 	page = waitForPage(env, run.MetricsURL, `userdata_scrubber_machines{pool="late",reason="Blanked",state="Scrubbed"} 1`)
 	if strings.Contains(page, waiting) {
 		t.Error("the gauge of a state that the machine has left went stale")
+	}
+}
+
+func TestHelpVersionAndCompletionNeedNoCluster(t *testing.T) {
+	env := newEnv(t)
+	binary, err := sandbox.Binary()
+	env.Must(err)
+	for line, want := range map[string]string{
+		"--version":                   "userdata-scrubber version ",
+		"run --help":                  "Examples:",
+		"audit --help":                "Examples:",
+		"explain --help":              "Examples:",
+		"pause --help":                "Examples:",
+		"resume --help":               "Examples:",
+		"completion bash":             "__start_userdata-scrubber",
+		"__complete audit --finding=": "RerunsAtBoot\n",
+	} {
+		command := exec.CommandContext(t.Context(), binary, strings.Fields(line)...)
+		command.Env = env.Environ()
+		if out, err := command.Output(); err != nil || !strings.Contains(string(out), want) {
+			t.Errorf("%s: want %q, got %v and:\n%s", line, want, err, out)
+		}
 	}
 }

@@ -9,9 +9,11 @@ import (
 
 	machinev1 "github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/ledger"
+	"github.com/userdata-scrubber/userdata-scrubber/pkg/record"
 	"github.com/userdata-scrubber/userdata-scrubber/test/sandbox"
 	"github.com/userdata-scrubber/userdata-scrubber/test/sim"
 	"github.com/userdata-scrubber/userdata-scrubber/test/sim/awssim"
@@ -71,6 +73,7 @@ var soakFaults = []soakFault{
 		s.editLedger(func(l *ledger.Ledger) { l.Pause(ledger.Operator, time.Now()) })
 		s.within(time.Second, func() { s.editLedger(func(l *ledger.Ledger) { clear(l.Pauses) }) })
 	}},
+	{name: "old record brought back", odds: 30, strike: (*soak).bringBackRecord},
 	{name: "administrator's taint", odds: 100, strike: func(s *soak, m *soakMachine) {
 		s.setMarks(m, func(marks *soakMarks) { marks.tainted = !marks.tainted })
 	}},
@@ -83,6 +86,9 @@ var soakFaults = []soakFault{
 		s.setMarks(m, func(marks *soakMarks) { marks.scaleDownDisabled = value })
 	}},
 	{name: "budget allows nothing", odds: 15, strike: (*soak).pinPod},
+	{name: "pod lands late", odds: 30, strike: func(s *soak, m *soakMachine) {
+		s.env.Must(s.env.Target.Client.Create(s.env.T.Context(), m.NewPod(fmt.Sprintf("late-%d", s.steps))))
+	}},
 	{name: "pods do not end", odds: 10, strike: soakMisbehave(sandbox.Behavior{StuckPods: true})},
 	{name: "volume does not detach", odds: 10, strike: func(s *soak, m *soakMachine) {
 		soakMisbehave(sandbox.Behavior{StuckVolumes: true})(s, m)
@@ -180,6 +186,20 @@ func (s *soak) rotateCredentials(*soakMachine) {
 		secret := &corev1.Secret{ObjectMeta: s.env.Named(pool.CredentialsSecret)}
 		s.env.Must(sandbox.Update(s.env.T.Context(), s.env.Control.Client, secret, func(secret *corev1.Secret) { secret.Data = fresh }))
 	}
+}
+
+// bringBackRecord later restores the record of a restart under way, as a migration's backup would.
+func (s *soak) bringBackRecord(m *soakMachine) {
+	backup := s.world.machines[m.Name]
+	if backup.Labels[record.StateLabel] != string(record.Restarting) {
+		return
+	}
+	s.within(10*time.Second, func() {
+		s.unlessGone(m.Update(s.env.T.Context(), func(object *machinev1.Machine) {
+			metav1.SetMetaDataLabel(&object.ObjectMeta, record.StateLabel, backup.Labels[record.StateLabel])
+			metav1.SetMetaDataAnnotation(&object.ObjectMeta, record.Annotation, backup.Annotations[record.Annotation])
+		}))
+	})
 }
 
 // pinPod puts a pod on the node that its budget does not let go for a while.
