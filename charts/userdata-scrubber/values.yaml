@@ -44,6 +44,7 @@ gardener:
 # system-cluster-critical, or gardener-system-300 under Gardener. "" sets none.
 # priorityClassName: ""
 
+# The request covers 1,000 machines, and 5,000 take up to 85 MiB.
 resources:
   requests:
     cpu: 10m
