@@ -17,7 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/manager/signals"
 
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/extension"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/extension"
 )
 
 // version is set by the linker.

@@ -13,9 +13,9 @@ import (
 	"golang.org/x/term"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/audit"
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/audit/report"
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/terminal"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/report/audit"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/report/audit/report"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/report/terminal"
 )
 
 const exitFindings exitStatus = 1

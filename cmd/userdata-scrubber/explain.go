@@ -3,7 +3,7 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/explain"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/report/explain"
 )
 
 func explainCommand(shared *sharedFlags) *cobra.Command {

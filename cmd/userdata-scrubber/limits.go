@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/userdata-scrubber/userdata-scrubber/internal/plan"
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/cloud"
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/plan"
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/provider"
 )
 

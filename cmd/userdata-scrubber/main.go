@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 	"sigs.k8s.io/controller-runtime/pkg/manager/signals"
 
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/terminal"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/report/terminal"
 )
 
 // version is set by the linker in a release.

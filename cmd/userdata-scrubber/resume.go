@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/ledger"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/ledger"
 )
 
 func resumeCommand(shared *sharedFlags) *cobra.Command {

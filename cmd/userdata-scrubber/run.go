@@ -15,9 +15,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
+	"github.com/userdata-scrubber/userdata-scrubber/internal/controller/restart"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/plan"
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/controller"
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/plan"
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/restart"
 )
 
 type runFlags struct {

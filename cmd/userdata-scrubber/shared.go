@@ -13,14 +13,14 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/bootstrap"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/bootstrap"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/cluster"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/plan"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/policy"
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/cloud"
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/cloud/aws"
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/cloud/azure"
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/cloud/gcp"
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/kube"
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/plan"
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/policy"
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/provider"
 )
 
@@ -94,7 +94,7 @@ func (f *sharedFlags) source(observe cloud.Observer) (*provider.Source, error) {
 }
 
 // connect returns the cluster of a kubeconfig, and its default namespace.
-func connect(kubeconfig string) (*kube.Cluster, string, error) {
+func connect(kubeconfig string) (*cluster.Client, string, error) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	if rules.ExplicitPath = strings.TrimSpace(kubeconfig); strings.EqualFold(rules.ExplicitPath, inClusterConfig) {
 		// With no file to load, the loader turns to the pod's service account.
@@ -120,8 +120,8 @@ func connect(kubeconfig string) (*kube.Cluster, string, error) {
 		return nil, "", err
 	}
 	config.UserAgent = "userdata-scrubber/" + buildVersion()
-	cluster, err := kube.Connect(config)
-	return cluster, namespace, err
+	client, err := cluster.Connect(config)
+	return client, namespace, err
 }
 
 // baseURL is a flag that takes an HTTP or HTTPS URL.

@@ -9,8 +9,8 @@ import (
 
 	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
 
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/drain"
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/plan"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/drain"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/plan"
 )
 
 const (

@@ -16,10 +16,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/drain"
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/plan"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/controller/restart"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/drain"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/plan"
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/provider"
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/restart"
 )
 
 // Name is the controller's name in logs, metrics and Events, and that of its Lease.
@@ -43,11 +43,11 @@ type Options struct {
 
 // Controller scrubs the machines of one namespace.
 type Controller struct {
-	source   *provider.Source
-	feeds    provider.Feeds
-	options  Options
-	restarts *restart.Runner
-	lanes    lanes
+	source    *provider.Source
+	informers provider.Informers
+	options   Options
+	restarts  *restart.Runner
+	lanes     lanes
 
 	// queue and lifetime are set when the controller starts, before any event.
 	queue    priorityqueue.PriorityQueue[string]
@@ -65,7 +65,7 @@ type Controller struct {
 // Add checks that the control cluster can be used, and adds the controller to
 // the manager. Once the manager has stopped, for any reason, call Finish.
 func Add(ctx context.Context, mgr manager.Manager, src *provider.Source, options Options) (*Controller, error) {
-	c := &Controller{source: src, feeds: src.Feeds(), options: options, machines: map[string]*memory{}, byNode: map[string][]string{}}
+	c := &Controller{source: src, informers: src.Informers(), options: options, machines: map[string]*memory{}, byNode: map[string][]string{}}
 	c.lanes.wake = func(name string) { c.enqueue(name, soon) }
 	c.restarts = &restart.Runner{
 		Source:       src,
@@ -105,7 +105,7 @@ func (c *Controller) Finish(ctx context.Context) { c.restarts.Finish(ctx) }
 func (c *Controller) probe(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
-	f := c.feeds
+	f := c.informers
 	for _, probe := range []func(context.Context) error{f.Machines.Probe, f.Classes.Probe, f.Deployments.Probe, f.Secrets.Probe, f.Ledgers.Probe} {
 		if err := probe(ctx); err != nil {
 			return c.source.ControlError(err)

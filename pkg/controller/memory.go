@@ -3,9 +3,9 @@ package controller
 import (
 	"time"
 
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/drain"
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/plan"
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/view"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/cluster/view"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/drain"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/plan"
 )
 
 // memory is what this process knows of a machine beyond its record. Losing it costs only time and calls.

@@ -7,9 +7,9 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/userdata-scrubber/userdata-scrubber/internal/record"
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/cloud"
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/provider"
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/record"
 )
 
 const metricPrefix = "userdata_scrubber_"
@@ -58,7 +58,7 @@ func (m *Metrics) Describe(out chan<- *prometheus.Desc) {
 	}
 }
 
-// Collect implements prometheus.Collector. A standby has no tables, and so reports no gauges.
+// Collect implements prometheus.Collector. A standby has no stores, and so reports no gauges.
 func (m *Metrics) Collect(out chan<- prometheus.Metric) {
 	m.calls.Collect(out)
 	m.delay.Collect(out)

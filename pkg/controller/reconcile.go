@@ -9,10 +9,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"github.com/userdata-scrubber/userdata-scrubber/internal/plan"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/record"
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/cloud"
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/plan"
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/provider"
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/record"
 )
 
 const (

@@ -15,9 +15,9 @@ import (
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/kube"
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/record"
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/view"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/cluster"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/cluster/view"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/record"
 )
 
 // patchTries is how often a patch is sent again because MCM wrote fields that do not concern us.
@@ -68,7 +68,7 @@ func (c *Controller) patch(ctx context.Context, m *view.Machine, r *record.Recor
 	machines := c.source.Control.Metadata.Resource(mcm.SchemeGroupVersion.WithResource("machines")).Namespace(m.Namespace)
 
 	for range patchTries {
-		row := c.source.Machines.Row(m.NamespacedName)
+		row := c.source.Machines.Item(m.NamespacedName)
 		if !reflect.DeepEqual(row.View, m) {
 			break
 		}
@@ -82,10 +82,10 @@ func (c *Controller) patch(ctx context.Context, m *view.Machine, r *record.Recor
 		case err == nil:
 			after := *m
 			after.Record, after.StateLabel = r, ptr.Deref(state, "")
-			c.source.Machines.Advance(row.Version, kube.Row[view.Machine]{Key: row.Key, Version: patched.ResourceVersion, View: &after})
+			c.source.Machines.Advance(row.Version, cluster.Item[view.Machine]{Key: row.Key, Version: patched.ResourceVersion, View: &after})
 			return nil
 		case apierrors.IsConflict(err):
-			err = c.feeds.Machines.Refresh(ctx, &c.source.Machines, row)
+			err = c.informers.Machines.Refresh(ctx, &c.source.Machines, row)
 		}
 		if err != nil {
 			return fmt.Errorf("record on Machine %s: %w", m.Name, err)

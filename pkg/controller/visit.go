@@ -5,9 +5,9 @@ import (
 	"reflect"
 	"time"
 
+	"github.com/userdata-scrubber/userdata-scrubber/internal/plan"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/record"
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/cloud"
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/plan"
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/record"
 )
 
 const (
@@ -112,7 +112,7 @@ func (c *Controller) changeLive(ctx context.Context, in plan.Input, p plan.Plan,
 	return 0, nil
 }
 
-// stillCurrent reports whether the tables would lead to the same action now.
+// stillCurrent reports whether the stores would lead to the same action now.
 func (c *Controller) stillCurrent(in plan.Input) bool {
 	m := c.source.Machines.Get(in.Machine.NamespacedName)
 	if m == nil || m.ProviderID != in.Machine.ProviderID {

@@ -9,10 +9,10 @@ import (
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
 
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/ledger"
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/plan"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/cluster/view"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/ledger"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/plan"
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/provider"
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/view"
 )
 
 // priority orders the queue.
@@ -30,7 +30,7 @@ func (c *Controller) enqueue(name string, p priority) {
 	c.queue.AddWithOpts(priorityqueue.AddOpts{Priority: new(int(p))}, name)
 }
 
-// watch starts the mirrors. It runs only in the leader, whose first lists are
+// watch starts the caches. It runs only in the leader, whose first lists are
 // therefore later than anything that the one before it wrote.
 func (c *Controller) watch(ctx context.Context, queue workqueue.TypedRateLimitingInterface[string]) error {
 	c.lifetime, c.queue = ctx, queue.(priorityqueue.PriorityQueue[string])
@@ -41,12 +41,12 @@ func (c *Controller) watch(ctx context.Context, queue workqueue.TypedRateLimitin
 	s.Secrets.OnChange, s.Secrets.OnSync = c.secretChanged, c.resync
 	s.Ledgers.OnChange, s.Ledgers.OnSync = c.ledgerChanged, c.resync
 	s.Nodes.OnChange, s.Nodes.OnSync = c.nodeChanged, c.nodesListed
-	go c.feeds.Machines.Mirror(ctx, &s.Machines)
-	go c.feeds.Classes.Mirror(ctx, &s.Classes)
-	go c.feeds.Deployments.Mirror(ctx, &s.Deployments)
-	go c.feeds.Secrets.Mirror(ctx, &s.Secrets)
-	go c.feeds.Ledgers.Mirror(ctx, &s.Ledgers)
-	go c.feeds.Nodes.Mirror(ctx, &s.Nodes)
+	go c.informers.Machines.Run(ctx, &s.Machines)
+	go c.informers.Classes.Run(ctx, &s.Classes)
+	go c.informers.Deployments.Run(ctx, &s.Deployments)
+	go c.informers.Secrets.Run(ctx, &s.Secrets)
+	go c.informers.Ledgers.Run(ctx, &s.Ledgers)
+	go c.informers.Nodes.Run(ctx, &s.Nodes)
 	return nil
 }
 

@@ -15,8 +15,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/userdata-scrubber/userdata-scrubber/internal/cluster/view"
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/cloud"
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/view"
 )
 
 const (
@@ -33,7 +33,7 @@ type Connection struct {
 
 	driver      cloud.Driver
 	credentials cloud.Secrets
-	// versions are those of the class's Secrets in the table when it was made.
+	// versions are those of the class's Secrets in the store when it was made.
 	versions []string
 }
 
@@ -55,7 +55,7 @@ func (s *Source) Connect(ctx context.Context, class *view.Class) (*Connection, e
 	}
 	versions := make([]string, len(class.Secrets))
 	for i, key := range class.Secrets {
-		versions[i] = s.Secrets.Row(key).Version
+		versions[i] = s.Secrets.Item(key).Version
 	}
 	s.connections.mu.Lock()
 	known := s.connections.byClass[class.NamespacedName]

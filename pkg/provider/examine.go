@@ -5,9 +5,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/userdata-scrubber/userdata-scrubber/internal/plan"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/record"
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/cloud"
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/plan"
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/record"
 )
 
 // Examine reads the Machine's VM, and asks further questions only where its remedy depends on them.

@@ -10,21 +10,21 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/bootstrap"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/bootstrap"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/cluster"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/cluster/view"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/ledger"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/plan"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/policy"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/record"
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/cloud"
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/kube"
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/ledger"
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/plan"
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/policy"
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/record"
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/view"
 )
 
 // Source holds the views of one namespace, or of all, and answers from them.
-// Fill its tables once from Feeds, or keep them mirrored.
+// Fill its stores once from Informers, or keep them cached.
 type Source struct {
 	// Target is nil where there is none, as in an audit of a whole seed.
-	Control, Target *kube.Cluster
+	Control, Target *cluster.Client
 	// Namespace is empty for all.
 	Namespace string
 	Drivers   []cloud.Driver
@@ -32,13 +32,13 @@ type Source struct {
 	Defaults map[string]string
 	Settings plan.Settings
 
-	Machines    kube.Table[view.Machine]
-	Classes     kube.Table[view.Class]
-	Deployments kube.Table[view.Deployment]
-	Nodes       kube.Table[view.Node]
+	Machines    cluster.Store[view.Machine]
+	Classes     cluster.Store[view.Class]
+	Deployments cluster.Store[view.Deployment]
+	Nodes       cluster.Store[view.Node]
 	// Secrets holds names and versions only. While it is not synced, each Secret is fetched once.
-	Secrets kube.Table[SecretVersion]
-	Ledgers kube.Table[StoredLedger]
+	Secrets cluster.Store[SecretVersion]
+	Ledgers cluster.Store[StoredLedger]
 
 	connections connections
 }
@@ -61,7 +61,7 @@ func (s *Source) Deployment(m *view.Machine) *view.Deployment {
 	return s.Deployments.Get(types.NamespacedName{Namespace: m.Namespace, Name: m.Deployment})
 }
 
-// Input gathers what the tables know of a Machine. The caller adds the VM, the fleet and the drain.
+// Input gathers what the stores know of a Machine. The caller adds the VM, the fleet and the drain.
 func (s *Source) Input(m *view.Machine, now time.Time) plan.Input {
 	class := s.Class(m)
 	in := plan.Input{Settings: s.Settings, Now: now, Deployment: s.Deployment(m), Pair: s.Pair(m, s.Node(m.Node))}
@@ -110,10 +110,10 @@ func Ref(m *view.Machine, class *view.Class) cloud.Ref {
 	return cloud.Ref{Machine: m.Name, ProviderID: m.ProviderID, Spec: class.Spec}
 }
 
-// Fleet summarises the machines and nodes in the tables. It takes time in proportion to them.
+// Fleet summarises the machines and nodes in the stores. It takes time in proportion to them.
 func (s *Source) Fleet() *plan.Fleet { return plan.Muster(s.Machines.All(), s.Nodes.All()) }
 
-// Ledger returns the mirrored ledger, which must not be changed. It is nil if it has not been loaded.
+// Ledger returns the cached ledger, which must not be changed. It is nil if it has not been loaded.
 func (s *Source) Ledger() (*ledger.Ledger, error) {
 	if stored := s.Ledgers.Get(s.Key(ledger.Name)); stored != nil {
 		return stored.Ledger, stored.Err

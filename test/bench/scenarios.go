@@ -10,8 +10,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/userdata-scrubber/userdata-scrubber/internal/record"
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/cloud"
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/record"
 	"github.com/userdata-scrubber/userdata-scrubber/test/sandbox"
 )
 

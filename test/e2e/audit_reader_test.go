@@ -16,7 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/audit/report"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/report/audit/report"
 	"github.com/userdata-scrubber/userdata-scrubber/test/sandbox"
 	"github.com/userdata-scrubber/userdata-scrubber/test/sandbox/sandboxtest"
 	"github.com/userdata-scrubber/userdata-scrubber/test/sim"

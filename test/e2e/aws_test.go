@@ -10,8 +10,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/userdata-scrubber/userdata-scrubber/internal/record"
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/cloud"
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/record"
 	"github.com/userdata-scrubber/userdata-scrubber/test/sandbox"
 	"github.com/userdata-scrubber/userdata-scrubber/test/sandbox/sandboxtest"
 	"github.com/userdata-scrubber/userdata-scrubber/test/sim"

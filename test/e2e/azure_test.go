@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/userdata-scrubber/userdata-scrubber/internal/record"
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/cloud"
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/record"
 	"github.com/userdata-scrubber/userdata-scrubber/test/sandbox"
 	"github.com/userdata-scrubber/userdata-scrubber/test/sandbox/sandboxtest"
 	"github.com/userdata-scrubber/userdata-scrubber/test/sim"

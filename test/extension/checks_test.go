@@ -16,7 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/extension"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/extension"
 	"github.com/userdata-scrubber/userdata-scrubber/test/install/deploytest"
 )
 

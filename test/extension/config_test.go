@@ -7,9 +7,9 @@ import (
 
 	gardencore "github.com/gardener/gardener/pkg/apis/core/v1beta1"
 
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/extension"
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/policy"
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/record"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/extension"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/policy"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/record"
 )
 
 const landscape = `

@@ -24,7 +24,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/extension"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/extension"
 	"github.com/userdata-scrubber/userdata-scrubber/test/install/deploytest"
 	"github.com/userdata-scrubber/userdata-scrubber/test/sandbox"
 )

@@ -11,7 +11,7 @@ import (
 	"github.com/VictoriaMetrics/metricsql"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/record"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/record"
 	"github.com/userdata-scrubber/userdata-scrubber/test/install/deploytest"
 	"github.com/userdata-scrubber/userdata-scrubber/test/sandbox"
 	"github.com/userdata-scrubber/userdata-scrubber/test/sandbox/sandboxtest"

@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/record"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/record"
 	"github.com/userdata-scrubber/userdata-scrubber/test/sandbox"
 	"github.com/userdata-scrubber/userdata-scrubber/test/sim"
 )

@@ -12,9 +12,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/userdata-scrubber/userdata-scrubber/internal/ledger"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/record"
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/cloud"
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/ledger"
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/record"
 	"github.com/userdata-scrubber/userdata-scrubber/test/sandbox"
 	"github.com/userdata-scrubber/userdata-scrubber/test/sandbox/sandboxtest"
 )
@@ -24,7 +24,7 @@ var fixtureTimes = regexp.MustCompile(`("(?:beganAt|stopAt)": ?)"[^"]+"`)
 // fixtureFor returns a stored value of format version 1, with this machine's names and a stop of just now.
 func fixtureFor(env *sandboxtest.Env, m *sandbox.Machine, bootID, path string) string {
 	env.T.Helper()
-	data, err := os.ReadFile("../../pkg/" + path)
+	data, err := os.ReadFile("../../internal/" + path)
 	env.Must(err)
 	text := strings.NewReplacer(
 		"shoot--dev--demo-web-z1-00003", m.Name,

@@ -6,8 +6,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/userdata-scrubber/userdata-scrubber/internal/record"
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/cloud"
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/record"
 	"github.com/userdata-scrubber/userdata-scrubber/test/sandbox"
 	"github.com/userdata-scrubber/userdata-scrubber/test/sim"
 	"github.com/userdata-scrubber/userdata-scrubber/test/sim/awssim"

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/record"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/record"
 	"github.com/userdata-scrubber/userdata-scrubber/test/sandbox"
 	"github.com/userdata-scrubber/userdata-scrubber/test/sim"
 )

@@ -3,8 +3,8 @@ package restarts
 import (
 	"sync/atomic"
 
+	"github.com/userdata-scrubber/userdata-scrubber/internal/record"
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/cloud"
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/record"
 	"github.com/userdata-scrubber/userdata-scrubber/test/sandbox"
 	"github.com/userdata-scrubber/userdata-scrubber/test/sim"
 	"github.com/userdata-scrubber/userdata-scrubber/test/sim/awssim"

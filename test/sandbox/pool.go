@@ -16,7 +16,7 @@ import (
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/record"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/record"
 	"github.com/userdata-scrubber/userdata-scrubber/test/sim"
 	"github.com/userdata-scrubber/userdata-scrubber/test/sim/azuresim"
 )

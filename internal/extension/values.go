@@ -1,0 +1,64 @@
+package extension
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	extensionscontroller "github.com/gardener/gardener/extensions/pkg/controller"
+	"github.com/gardener/gardener/pkg/chartrenderer"
+	"k8s.io/apimachinery/pkg/version"
+
+	"github.com/userdata-scrubber/userdata-scrubber/charts"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/record"
+)
+
+// Values are Helm values. The chart's schema checks them.
+type Values map[string]any
+
+// shootValues render the controller's rights in the shoot.
+var shootValues = Values{"gardener": Values{"enabled": true}, "target": Values{"rbacOnly": true}}
+
+// seedValues render the controller in the shoot's namespace.
+func (c Config) seedValues(cluster *extensionscontroller.Cluster, running bool) Values {
+	defaults := map[string]string{}
+	for annotation, value := range c.DefaultsFor(cluster.Shoot) {
+		defaults[strings.TrimPrefix(annotation, record.Prefix)] = value
+	}
+	taints := []string{}
+	if autoscaler := cluster.Shoot.Spec.Kubernetes.ClusterAutoscaler; autoscaler != nil {
+		// ignoreTaints is the earlier name of startupTaints.
+		for _, key := range slices.Concat(autoscaler.StartupTaints, autoscaler.IgnoreTaints) {
+			if key = strings.TrimSpace(key); key != "" {
+				taints = append(taints, key)
+			}
+		}
+	}
+	values := Values{
+		"defaults":      defaults,
+		"dryRun":        c.DryRun,
+		"startupTaints": taints,
+		"gardener": Values{
+			"enabled":                      true,
+			"genericTokenKubeconfigSecret": extensionscontroller.GenericTokenKubeconfigSecretNameFromCluster(cluster),
+		},
+	}
+	maps.Copy(values, c.Controller)
+	if c.ForbidRestarts {
+		values["maxConcurrentRestarts"] = 0
+	}
+	if !running {
+		values["replicas"] = 0
+	}
+	return values
+}
+
+// render returns the chart's manifests as a ManagedResource's data. Gardener's renderer leaves the hooks out.
+func render(namespace string, values Values) (map[string][]byte, error) {
+	// No template depends on the server's version.
+	chart, err := chartrenderer.NewWithServerVersion(&version.Info{}).RenderEmbeddedFS(charts.Controller, charts.ControllerPath, Type, namespace, values)
+	if err != nil {
+		return nil, err
+	}
+	return chart.AsSecretData(), nil
+}

@@ -1,0 +1,145 @@
+// Package ledger keeps what must outlive a Machine: restarts under way, halted
+// pools and pauses. It is one ConfigMap, and its resource version is the lock
+// that holds the limit on concurrent restarts.
+package ledger
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/userdata-scrubber/userdata-scrubber/internal/record"
+)
+
+const (
+	// Name is the ConfigMap's name.
+	Name = "userdata-scrubber"
+	// Key is the ConfigMap's one entry.
+	Key = "ledger"
+)
+
+// Holder names who asked for a pause. Each lifts only its own.
+type Holder string
+
+// Operator holds the pause of a plain `pause` command.
+const Operator Holder = "operator"
+
+// Ledger is the ConfigMap's content. Parse never leaves a map nil.
+type Ledger struct {
+	// ResourceVersion is the ConfigMap's, where a Store has read or written it.
+	ResourceVersion string `json:"-"`
+
+	Version int `json:"version"`
+	// Pauses holds when each holder paused restarts.
+	Pauses map[Holder]time.Time `json:"pauses,omitempty"`
+	// Restarts holds those under way, by Machine name. An entry goes only after
+	// its VM runs or is being deleted, and our marks are off its Node.
+	Restarts map[string]Entry `json:"restarts,omitempty"`
+	// Halts holds the bad restarts that no one has resumed, by Machine name.
+	Halts map[string]Halt `json:"halts,omitempty"`
+}
+
+// Entry is a restart under way, with what it takes to finish it if the Machine's record is lost.
+type Entry struct {
+	Pool     string `json:"pool"`
+	Class    string `json:"class"`
+	Instance string `json:"instance"`
+	record.Restart
+}
+
+// Halt is a bad restart, which keeps its pool from further ones.
+type Halt struct {
+	Pool    string    `json:"pool"`
+	Message string    `json:"message"`
+	Since   time.Time `json:"since"`
+	// HoldsPlace is set while the node has not come back, which counts against the limit on concurrent restarts.
+	HoldsPlace bool `json:"holdsPlace,omitempty"`
+}
+
+// Parse reads the ConfigMap's entry. An empty one is an empty ledger.
+func Parse(text string) (*Ledger, error) {
+	if strings.TrimSpace(text) == "" {
+		return new(Ledger).Clone(), nil
+	}
+	l, err := record.Decode[Ledger](text)
+	if err != nil {
+		return nil, fmt.Errorf("ConfigMap %s, key %s: %w", Name, Key, err)
+	}
+	return l.Clone(), nil
+}
+
+// Clone returns a copy whose maps can be changed.
+func (l *Ledger) Clone() *Ledger {
+	c := &Ledger{Version: record.Version, Pauses: map[Holder]time.Time{}, Restarts: map[string]Entry{}, Halts: map[string]Halt{}}
+	maps.Copy(c.Pauses, l.Pauses)
+	maps.Copy(c.Restarts, l.Restarts)
+	maps.Copy(c.Halts, l.Halts)
+	return c
+}
+
+// Encode returns the ConfigMap's entry, indented for those who must edit it by hand.
+func (l *Ledger) Encode() (string, error) {
+	data, err := json.MarshalIndent(l, "", "  ")
+	return string(data), err
+}
+
+// Pause adds the holder's pause, unless it is there.
+func (l *Ledger) Pause(holder Holder, now time.Time) {
+	if _, paused := l.Pauses[holder]; !paused {
+		l.Pauses[holder] = now.UTC().Truncate(time.Second)
+	}
+}
+
+// HaltOf returns a bad restart that halts the pool, and its Machine.
+func (l *Ledger) HaltOf(pool string) (machine string, halt Halt, halted bool) {
+	for _, machine := range slices.Sorted(maps.Keys(l.Halts)) {
+		if halt := l.Halts[machine]; halt.Pool == pool {
+			return machine, halt, true
+		}
+	}
+	return "", Halt{}, false
+}
+
+// HaltedPools returns the halted pools, sorted.
+func (l *Ledger) HaltedPools() []string {
+	var pools []string
+	for _, halt := range l.Halts {
+		pools = append(pools, halt.Pool)
+	}
+	slices.Sort(pools)
+	return slices.Compact(pools)
+}
+
+// Resume lifts a pool's halts, which frees the places that they hold.
+func (l *Ledger) Resume(pool string) {
+	maps.DeleteFunc(l.Halts, func(_ string, halt Halt) bool { return halt.Pool == pool })
+}
+
+// Places returns how many Machines count against the limit on concurrent restarts.
+func (l *Ledger) Places() int {
+	places := len(l.Restarts)
+	for machine, halt := range l.Halts {
+		if _, counted := l.Restarts[machine]; halt.HoldsPlace && !counted {
+			places++
+		}
+	}
+	return places
+}
+
+// HoldsPlace reports whether a node of the pool that did not come back counts against that limit.
+func (l *Ledger) HoldsPlace(pool string) bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(l.Halts)), func(halt Halt) bool { return halt.Pool == pool && halt.HoldsPlace })
+}
+
+// Restarting reports whether a restart of the node is under way.
+func (l *Ledger) Restarting(node string) bool {
+	for _, entry := range l.Restarts {
+		if entry.Node == node {
+			return true
+		}
+	}
+	return false
+}

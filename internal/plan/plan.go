@@ -1,0 +1,225 @@
+// Package plan decides what happens next to one machine. It is pure: the
+// controller, a dry run, audit and explain all call it, so they cannot disagree.
+package plan
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/userdata-scrubber/userdata-scrubber/internal/bootstrap"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/cluster/view"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/drain"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/ledger"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/policy"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/record"
+	"github.com/userdata-scrubber/userdata-scrubber/pkg/cloud"
+)
+
+// Settings are the operator's flags.
+type Settings struct {
+	Gate                  bootstrap.Gate
+	Settle                time.Duration
+	DryRun                bool
+	MaxConcurrentRestarts int
+	RestartTimeout        time.Duration
+}
+
+// DefaultSettings returns the flags' defaults.
+func DefaultSettings() Settings {
+	return Settings{
+		Gate:                  bootstrap.Gate{AgentAnnotation: bootstrap.DefaultAgentAnnotation},
+		Settle:                30 * time.Second,
+		MaxConcurrentRestarts: 1,
+		RestartTimeout:        10 * time.Minute,
+	}
+}
+
+// Input is all that a decision rests on. A guard whose input is nil is not applied.
+type Input struct {
+	Settings
+	bootstrap.Pair
+	Now        time.Time
+	Policy     policy.Policy
+	Deployment *view.Deployment
+	// Unusable says why the Machine's class gives no way to its VM.
+	Unusable record.Outcome
+	// BootstrappedAt is since when the gate has held without a break.
+	BootstrappedAt time.Time
+
+	// VM is nil until the cloud has been read.
+	VM *Observation
+	// Recheck asks for the VM to be read even though the record is final.
+	Recheck bool
+	// Wrote and Wiped say what this process has done since the record was stored.
+	Wrote, Wiped bool
+
+	Ledger *ledger.Ledger
+	// LedgerError says why the ledger cannot be read.
+	LedgerError error
+	Fleet       *Fleet
+	Drain       *drain.Forecast
+	// UnderWay is set when a restart asks whether it may go on.
+	UnderWay bool
+}
+
+// Action is what the caller should do.
+type Action string
+
+// The actions.
+const (
+	// Leave means that the record, or the lack of one, stands.
+	Leave Action = "Leave"
+	// Forget removes the record of a machine that opted out.
+	Forget Action = "Forget"
+	// Report stores Plan.Record.
+	Report Action = "Report"
+	// Read asks for Input.VM.
+	Read Action = "Read"
+	// Rehearse tries the permissions, then reports.
+	Rehearse Action = "Rehearse"
+	Write    Action = "Write"
+	Wipe     Action = "Wipe"
+	Restart  Action = "Restart"
+)
+
+// Plan is a decision.
+type Plan struct {
+	Action Action
+	// Method is what the VM needs: Write, Wipe, Restart, or nothing. It is set even where a guard holds it back for now.
+	Method Action
+	// Record is what to store for Report and Rehearse, and what stands for Leave.
+	Record record.Record
+	// Values are what Write and Restart put in the slots.
+	Values map[cloud.SlotName][]byte
+	// RetryAt is when time alone may change the decision.
+	RetryAt time.Time
+}
+
+// Decide returns the next action for a machine with no restart under way, or for one that asks with UnderWay.
+func Decide(in Input) Plan {
+	stored := in.Machine.OwnRecord()
+	switch {
+	case in.Machine.RecordError != nil:
+		return Plan{Action: Leave}
+	case !in.Policy.OptedIn():
+		return in.optedOut()
+	case !in.UnderWay && stored != nil && stored.Restart != nil && in.halted():
+		return Plan{Action: Leave, Record: *stored}
+	case in.Policy.Err != nil:
+		return in.report(record.Outcomef(record.Failed, record.InvalidPolicy, "Nothing was touched. Correct the annotations under %s: %v.", record.Prefix, in.Policy.Err))
+	case in.VM == nil && !in.Recheck && stored != nil && stored.Basis != "" && stored.Basis == in.basis(stored.State):
+		return Plan{Action: Leave, Record: *stored}
+	case !in.Unusable.IsZero():
+		return in.report(in.Unusable)
+	}
+	if unmet := in.Gate.Unmet(in.Pair); !unmet.IsZero() {
+		return in.report(unmet)
+	}
+	if settled := in.BootstrappedAt.Add(in.Settle); settled.After(in.Now) {
+		return in.settling(settled)
+	}
+	if in.VM == nil {
+		return Plan{Action: Read}
+	}
+	p := Remedy(in)
+	switch {
+	case p.Method == "":
+		return p
+	case in.DryRun || in.Policy.Mode == policy.DryRun:
+		return in.rehearse(p)
+	case p.Method == Restart:
+		if held := in.firstHold(); held.Action != "" {
+			held.Method, held.Values = Restart, p.Values
+			return held
+		}
+	}
+	return p
+}
+
+func (in Input) halted() bool {
+	if in.Ledger == nil {
+		return in.LedgerError != nil
+	}
+	_, halted := in.Ledger.Halts[in.Machine.Name]
+	return halted
+}
+
+func (in Input) optedOut() Plan {
+	stored := in.Machine.OwnRecord()
+	switch {
+	case in.Machine.Record == nil && in.Machine.StateLabel == "":
+		return Plan{Action: Leave}
+	case stored == nil || stored.Scrub == nil:
+		return Plan{Action: Forget}
+	case stored.State == record.Scrubbed:
+		return Plan{Action: Leave, Record: *stored}
+	}
+	return in.report(record.Outcomef(record.Scrubbed, stored.Scrub.Reason, "The userdata was scrubbed before the machine opted out."))
+}
+
+func (in Input) settling(until time.Time) Plan {
+	p := in.report(record.Outcomef(record.Waiting, record.Settling, "The node has bootstrapped, and must stay so for %s.", in.Settle))
+	// A new process settles every machine again, which is no reason to rewrite what it had got to.
+	if stored := in.Machine.OwnRecord(); stored != nil && !bootstrap.Explains(stored.Reason) {
+		p = Plan{Action: Leave, Record: *stored}
+	}
+	p.RetryAt = until
+	return p
+}
+
+func (in Input) rehearse(p Plan) Plan {
+	verb := "blanked"
+	if in.Policy.Replacement != "" {
+		verb = "replaced"
+	}
+	reason, what := record.Live, "the userdata would be "+verb+" while the VM runs"
+	switch p.Method {
+	case Restart:
+		reason, what = record.WithRestart, "the node would be drained, and the VM stopped and started, for its userdata to be "+verb
+	case Wipe:
+		what = "the guest's copies of customData would be wiped while the VM runs"
+	}
+	p.Action, p.Record = Rehearse, in.Conclude(record.Outcomef(record.WouldScrub, reason, "Dry run: %s. Set mode: enforce, and run without --dry-run, to do it.", what))
+	return p
+}
+
+func (in Input) report(outcome record.Outcome) Plan {
+	return Plan{Action: Report, Record: in.Conclude(outcome)}
+}
+
+// Conclude returns the record of an outcome, with what must outlive the one before.
+func (in Input) Conclude(outcome record.Outcome) record.Record {
+	r := record.Record{Version: record.Version, Outcome: outcome, Instance: in.Machine.ProviderID, Time: record.Stamp(in.Now)}
+	if in.VM != nil {
+		r.Basis = in.basis(outcome.State)
+	}
+	stored := in.Machine.OwnRecord()
+	if stored == nil {
+		return r
+	}
+	r.Scrub = stored.Scrub
+	if outcome.State != record.Scrubbed {
+		r.DrainFailures, r.NotBefore = stored.DrainFailures, stored.NotBefore
+	}
+	if stored.State == outcome.State && stored.Reason == outcome.Reason {
+		r.Time = stored.Time
+	}
+	return r
+}
+
+// basis digests what a final state depends on besides the VM. It is stored, so
+// a change to it makes the next release read every VM once more.
+func (in Input) basis(state record.State) string {
+	p, m := in.Policy, in.Machine
+	text := fmt.Appendf(nil, "%s %s", p.GuestCopies, Digest([]byte(p.Replacement)))
+	switch state {
+	case record.Scrubbed:
+	case record.Skipped, record.WouldScrub:
+		text = fmt.Appendf(text, " %s %t %s %s %s %s %t %s", p.Mode, in.DryRun, p.Restart, p.Risks, m.Class, m.HealthTimeout, m.NoHealthTimeout, in.RestartTimeout)
+	default:
+		return ""
+	}
+	const length = 16
+	digest := Digest(text)
+	return digest[len(digest)-length:]
+}

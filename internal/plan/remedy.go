@@ -1,0 +1,168 @@
+package plan
+
+import (
+	"slices"
+
+	"github.com/userdata-scrubber/userdata-scrubber/internal/policy"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/record"
+	"github.com/userdata-scrubber/userdata-scrubber/pkg/cloud"
+)
+
+// Remedy is the part of Decide that judges the VM: what enforce would do to it
+// once it has bootstrapped and its turn has come. It needs Input.VM, and no Node.
+func Remedy(in Input) Plan {
+	want := Digest([]byte(in.Policy.Replacement))
+	values := map[cloud.SlotName][]byte{}
+	for _, slot := range in.VM.Slots {
+		switch {
+		case !in.ours(slot, want) || holds(slot, want):
+		case slot.NeededAtBoot:
+			return in.neededAtBoot()
+		case want == "":
+			values[slot.Name] = slot.Blank
+		default:
+			values[slot.Name] = []byte(in.Policy.Replacement)
+		}
+	}
+	if len(values) == 0 {
+		return in.slotsDone(want)
+	}
+	method := Write
+	if in.VM.NeedsRestart {
+		method = Restart
+		for _, guard := range Never {
+			if outcome := guard.Unmet(in); !outcome.IsZero() {
+				return in.report(outcome)
+			}
+		}
+	}
+	if power := in.VM.Status.Power; power != cloud.Running && (method == Restart || power == cloud.Terminated) {
+		return in.report(record.Outcomef(record.Waiting, record.VMNotRunning, "The VM is %s, and not by us, so it is left alone until it runs.", power))
+	}
+	return Plan{Action: method, Method: method, Values: values}
+}
+
+// Drifted reports whether a VM that is recorded as scrubbed holds anything but what was put there.
+func Drifted(in Input) bool {
+	stored := in.Machine.OwnRecord()
+	if stored == nil || stored.Scrub == nil {
+		return false
+	}
+	var put string
+	if stored.Scrub.Content != nil {
+		put = *stored.Scrub.Content
+	}
+	return slices.ContainsFunc(in.VM.Slots, func(slot Slot) bool { return in.ours(slot, put) && !holds(slot, put) })
+}
+
+func holds(slot Slot, want string) bool {
+	return want == "" && slot.IsBlank || want != "" && slot.Digest == want
+}
+
+// ours reports whether the slot is one that we may write.
+func (in Input) ours(slot Slot, want string) bool {
+	if !slot.Shared {
+		return !slot.Declared
+	}
+	earlier := in.earlierScrub().Content
+	if slot.Digest == "" {
+		// A replacement in a slot that MCM never used would expose more, not less.
+		return in.Wrote || earlier != nil
+	}
+	return slot.FromMCM || slot.Digest == want || earlier != nil && slot.Digest == *earlier
+}
+
+func (in Input) earlierScrub() record.Scrub {
+	if stored := in.Machine.OwnRecord(); stored != nil && stored.Scrub != nil {
+		return *stored.Scrub
+	}
+	return record.Scrub{}
+}
+
+func (in Input) neededAtBoot() Plan {
+	return in.report(record.Outcomef(record.Skipped, record.NeededAtBoot,
+		"The userdata has a text/x-vsmp part, which configures the hypervisor at each boot, so it stays. Nothing to do."))
+}
+
+// slotsDone judges a VM whose slots need no write.
+func (in Input) slotsDone(want string) Plan {
+	earlier := in.earlierScrub()
+	scrub := record.Scrub{Reason: record.AlreadyClean, GuestWiped: in.Wiped || earlier.GuestWiped}
+	if !in.VM.HiddenCopy || slices.ContainsFunc(in.VM.Slots, func(slot Slot) bool { return in.ours(slot, want) }) {
+		scrub.Content = &want
+	}
+	switch {
+	case scrub.GuestWiped:
+		scrub.Reason = record.GuestCopiesWiped
+	case in.Wrote:
+		scrub.Reason = written(want)
+	case earlier.Content != nil && *earlier.Content == want:
+		scrub.Reason = earlier.Reason
+	}
+	foreign := slices.ContainsFunc(in.VM.Slots, func(slot Slot) bool { return !slot.IsBlank && !in.ours(slot, want) })
+
+	var p Plan
+	switch wipe := in.VM.HiddenCopy && in.Policy.GuestCopies == policy.Wipe && !scrub.GuestWiped; {
+	case wipe && in.VM.HiddenCopyNeeded:
+		p = in.neededAtBoot()
+	case wipe && in.VM.NoAgent:
+		p = in.report(record.Outcomef(record.Skipped, record.NoGuestAgent,
+			"The VM has no ready guest agent, so Run Command cannot wipe its copies of customData. Use an image with the agent, or set guest-copies: keep."))
+	case wipe:
+		return Plan{Action: Wipe, Method: Wipe}
+	case scrub.Content != nil || scrub.GuestWiped:
+		p = in.report(record.Outcome{State: record.Scrubbed, Reason: scrub.Reason, Message: in.scrubbedMessage(scrub, foreign)})
+	case foreign:
+		p = in.report(record.Outcomef(record.Skipped, record.ForeignUserData,
+			"userData holds neither a bootstrap token nor the class's payload, so it is someone else's and stays. MCM's payload is in customData, which Azure cannot change: "+
+				"guest-copies: wipe removes it from the disk."))
+	default:
+		p = in.report(record.Outcomef(record.Skipped, record.CustomDataImmutable,
+			"MCM put the payload in customData, which Azure can neither return nor change. Set guest-copies: wipe to remove its copies from the disk."))
+	}
+	if scrub.Content != nil || scrub.GuestWiped {
+		scrub.Time = earlier.Time
+		if in.Wrote || in.Wiped || scrub.Time.IsZero() {
+			scrub.Time = record.Stamp(in.Now)
+		}
+		p.Record.Scrub = &scrub
+	}
+	return p
+}
+
+func written(digest string) record.Reason {
+	if digest == "" {
+		return record.Blanked
+	}
+	return record.Replaced
+}
+
+var scrubbedMessages = map[record.Reason]string{
+	record.Blanked:          "The userdata was blanked, and read back.",
+	record.Replaced:         "The userdata was replaced, and read back.",
+	record.AlreadyClean:     "The userdata was already what it should be.",
+	record.GuestCopiesWiped: "The guest confirmed that its copies of customData are gone. Azure still stores the original, which cannot be changed.",
+}
+
+func (in Input) scrubbedMessage(scrub record.Scrub, spared bool) string {
+	message := scrubbedMessages[scrub.Reason]
+	if in.VM.HiddenCopy && !scrub.GuestWiped {
+		message += " That is the field userData: customData may remain, on the disk too, unless guest-copies is wipe."
+	}
+	if spared {
+		message += " A value that is not MCM's payload was spared."
+	}
+	return message
+}
+
+// Restarted returns the record of a restart that put the content with that digest in place, and read it back.
+func (in Input) Restarted(digest string) record.Record {
+	reason := written(digest)
+	r := in.Conclude(record.Outcome{State: record.Scrubbed, Reason: reason, Message: scrubbedMessages[reason] + " The node is back from its restart."})
+	r.Scrub = &record.Scrub{Reason: reason, Time: record.Stamp(in.Now), Content: &digest}
+	// A replacement that changed during the restart is still to be applied.
+	if r.Basis = ""; in.Policy.Err == nil && digest == Digest([]byte(in.Policy.Replacement)) {
+		r.Basis = in.basis(record.Scrubbed)
+	}
+	return r
+}

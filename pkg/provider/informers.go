@@ -1,0 +1,113 @@
+package provider
+
+import (
+	"context"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/userdata-scrubber/userdata-scrubber/internal/bootstrap"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/cluster"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/cluster/view"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/ledger"
+)
+
+// SecretVersion is all that is cached of a Secret.
+type SecretVersion struct {
+	types.NamespacedName
+	Version string
+}
+
+// StoredLedger is the ledger, or why it cannot be read.
+type StoredLedger struct {
+	Ledger *ledger.Ledger
+	Err    error
+}
+
+// Informers fill the Source's stores of the same names.
+type Informers struct {
+	Machines    cluster.Informer[view.Machine]
+	Classes     cluster.Informer[view.Class]
+	Deployments cluster.Informer[view.Deployment]
+	Secrets     cluster.Informer[SecretVersion]
+	Ledgers     cluster.Informer[StoredLedger]
+	// Nodes is usable only where there is a target cluster.
+	Nodes cluster.Informer[view.Node]
+}
+
+// Informers returns the informers, which the caller may narrow.
+func (s *Source) Informers() Informers {
+	secrets := s.Control.Metadata.Resource(corev1.SchemeGroupVersion.WithResource("secrets")).Namespace(s.Namespace)
+	f := Informers{
+		Machines:    cluster.Custom[view.MachineJSON, view.Machine](s.Control, s.Namespace, "machines"),
+		Classes:     cluster.Custom[view.ClassJSON, view.Class](s.Control, s.Namespace, "machineclasses"),
+		Deployments: cluster.Custom[view.DeploymentJSON, view.Deployment](s.Control, s.Namespace, "machinedeployments"),
+		Secrets: cluster.Typed("secrets", secrets, func(secret *metav1.PartialObjectMetadata) *SecretVersion {
+			return &SecretVersion{types.NamespacedName{Namespace: secret.Namespace, Name: secret.Name}, secret.ResourceVersion}
+		}),
+		Ledgers: cluster.Typed("configmaps", s.Control.Core.ConfigMaps(s.Namespace), func(configMap *corev1.ConfigMap) *StoredLedger {
+			l, err := ledger.Parse(configMap.Data[ledger.Key])
+			return &StoredLedger{l, err}
+		}),
+	}
+	f.Ledgers.FieldSelector = "metadata.name=" + ledger.Name
+	if s.Target != nil {
+		f.Nodes = cluster.Typed("nodes", s.Target.Core.Nodes(), s.NodeView)
+	}
+	return f
+}
+
+// NodeView makes the view of a Node that was read past the store.
+func (s *Source) NodeView(node *corev1.Node) *view.Node {
+	return view.NodeOf(node, s.Settings.Gate.AgentAnnotation)
+}
+
+// ControlError names the cause of a failed list in the control cluster.
+func (s *Source) ControlError(err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case apierrors.IsNotFound(err):
+		return fmt.Errorf("the control cluster %s lacks MCM's CRDs (machine.sapcloud.io/v1alpha1): %w", s.Control.Host, err)
+	case apierrors.IsForbidden(err), apierrors.IsUnauthorized(err):
+		return fmt.Errorf("the control cluster %s refuses access: %w", s.Control.Host, err)
+	}
+	return fmt.Errorf("cannot reach the control cluster %s: %w", s.Control.Host, err)
+}
+
+// FreshNode reads a Node past the store. It returns nil if there is none.
+func (s *Source) FreshNode(ctx context.Context, name string) (*corev1.Node, error) {
+	node, err := s.Target.Core.Nodes().Get(ctx, name, metav1.GetOptions{})
+	switch {
+	case apierrors.IsNotFound(err):
+		return nil, nil
+	case err != nil:
+		return nil, fmt.Errorf("read node %s: %w", name, err)
+	}
+	return node, nil
+}
+
+// PairWith is Pair for a Node that FreshNode returned.
+func (s *Source) PairWith(m *view.Machine, node *corev1.Node) bootstrap.Pair {
+	if node == nil {
+		return s.Pair(m, nil)
+	}
+	return s.Pair(m, s.NodeView(node))
+}
+
+// LedgerStore reaches the ledger past the store.
+func (s *Source) LedgerStore() ledger.Store {
+	return ledger.Store{Client: s.Control.ConfigMaps, Namespace: s.Namespace}
+}
+
+// UpdateLedger changes the ledger, and shows the result in the store at once.
+func (s *Source) UpdateLedger(ctx context.Context, change func(*ledger.Ledger)) error {
+	l, err := s.LedgerStore().Update(ctx, func(l *ledger.Ledger) error { change(l); return nil })
+	if err == nil && l.ResourceVersion != "" {
+		s.Ledgers.Put(cluster.Item[StoredLedger]{Key: s.Key(ledger.Name), Version: l.ResourceVersion, View: &StoredLedger{Ledger: l}})
+	}
+	return err
+}
