@@ -21,11 +21,12 @@ const (
 	KeyRestart     Key = "restart"
 	KeyAcceptRisks Key = "accept-risks"
 	KeyWindow      Key = "restart-window"
+	KeyMinAge      Key = "min-age"
 	KeyGuestCopies Key = "guest-copies"
 )
 
 // Keys lists the settings in the order in which they are shown.
-var Keys = []Key{KeyMode, KeyReplacement, KeyRestart, KeyAcceptRisks, KeyWindow, KeyGuestCopies}
+var Keys = []Key{KeyMode, KeyReplacement, KeyRestart, KeyAcceptRisks, KeyWindow, KeyMinAge, KeyGuestCopies}
 
 // Mode says whether a machine is opted in.
 type Mode string
@@ -54,6 +55,8 @@ type Risk string
 const (
 	LocalDisks    Risk = "local-disks"
 	NoReplacement Risk = "no-replacement"
+	Downtime      Risk = "downtime"
+	TightBudgets  Risk = "tight-budgets"
 )
 
 // GuestCopies says what happens to the copies of userdata on an Azure VM's disk.
@@ -90,7 +93,9 @@ type Policy struct {
 	Restart     Restart
 	Risks       []Risk
 	// Window is nil where restarts may happen at any time.
-	Window      *Window
+	Window *Window
+	// MinAge is how old a machine must be before its pods are evicted for a restart.
+	MinAge      Age
 	GuestCopies GuestCopies
 	// Sources says where each value came from.
 	Sources map[Key]Source
@@ -109,7 +114,7 @@ func (p Policy) Accepts(risk Risk) bool { return slices.Contains(p.Risks, risk) 
 
 // Resolve merges layers, of which a later one wins for each key.
 func Resolve(layers ...Layer) Policy {
-	p := Policy{Mode: Disabled, Restart: Allow, GuestCopies: Keep, Sources: map[Key]Source{}}
+	p := Policy{Mode: Disabled, Restart: Allow, MinAge: Age(day), GuestCopies: Keep, Sources: map[Key]Source{}}
 	values := map[Key]string{}
 	var problems []string
 	for _, layer := range layers {
@@ -152,6 +157,8 @@ func (p *Policy) set(key Key, value string) (err error) {
 		p.Risks, err = parseRisks(value)
 	case KeyWindow:
 		p.Window, err = ParseWindow(value)
+	case KeyMinAge:
+		p.MinAge, err = parseAge(value)
 	case KeyGuestCopies:
 		p.GuestCopies, err = oneOf(value, Keep, Wipe)
 	}
@@ -167,7 +174,7 @@ func parseRisks(value string) ([]Risk, error) {
 		if normal(item) == "" {
 			continue
 		}
-		risk, err := oneOf(item, LocalDisks, NoReplacement)
+		risk, err := oneOf(item, LocalDisks, NoReplacement, Downtime, TightBudgets)
 		if err != nil {
 			return nil, err
 		}

@@ -24,7 +24,7 @@ func TestLaterLayerWinsForEachKey(t *testing.T) {
 		layer(FromMachine, "replacement", " Keep Me\r\n", "record", "{}"),
 	)
 	want := Policy{
-		Mode: Enforce, Replacement: " Keep Me\r\n", Restart: IfRisky, Risks: []Risk{LocalDisks, NoReplacement}, GuestCopies: Wipe,
+		Mode: Enforce, Replacement: " Keep Me\r\n", Restart: IfRisky, Risks: []Risk{LocalDisks, NoReplacement}, MinAge: Age(day), GuestCopies: Wipe,
 		Sources: map[Key]Source{KeyMode: FromPool, KeyReplacement: FromMachine, KeyRestart: FromPool, KeyAcceptRisks: FromPool, KeyGuestCopies: FromFlag},
 	}
 	if !reflect.DeepEqual(got, want) {

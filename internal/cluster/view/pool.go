@@ -55,6 +55,8 @@ type Deployment struct {
 	Rolling bool
 	// Changing is set while MCM has not caught up with the spec, as in a scale-up.
 	Changing bool
+	// PreservesFailed is set if MCM keeps a failed machine for days, and counts it as a replica meanwhile.
+	PreservesFailed bool
 	// Doomed lists the machines that the autoscaler has asked MCM to delete.
 	Doomed []string
 	// Settings are our annotations on the node template.
@@ -65,8 +67,9 @@ type Deployment struct {
 type DeploymentJSON struct {
 	Metadata Meta `json:"metadata"`
 	Spec     struct {
-		Replicas int32 `json:"replicas"`
-		Template struct {
+		Replicas                     int32 `json:"replicas"`
+		AutoPreserveFailedMachineMax int32 `json:"autoPreserveFailedMachineMax"`
+		Template                     struct {
 			Spec machineSpecJSON `json:"spec"`
 		} `json:"template"`
 	} `json:"spec"`
@@ -85,14 +88,15 @@ type DeploymentJSON struct {
 func (j *DeploymentJSON) View() (*Meta, *Deployment) {
 	meta, status := &j.Metadata, &j.Status
 	d := &Deployment{
-		NamespacedName: meta.Key(),
-		Class:          j.Spec.Template.Spec.Class.Name,
-		Replicas:       j.Spec.Replicas,
-		Deleting:       meta.DeletionTimestamp != nil,
-		Frozen:         strings.EqualFold(meta.Labels["freeze"], "true"),
-		Rolling:        status.UpdatedReplicas < status.Replicas,
-		Changing:       status.ObservedGeneration > 0 && (status.ObservedGeneration < meta.Generation || status.Replicas != j.Spec.Replicas),
-		Settings:       SettingsOf(j.Spec.Template.Spec.NodeTemplate.Metadata.Annotations),
+		NamespacedName:  meta.Key(),
+		Class:           j.Spec.Template.Spec.Class.Name,
+		Replicas:        j.Spec.Replicas,
+		Deleting:        meta.DeletionTimestamp != nil,
+		Frozen:          strings.EqualFold(meta.Labels["freeze"], "true"),
+		Rolling:         status.UpdatedReplicas < status.Replicas,
+		Changing:        status.ObservedGeneration > 0 && (status.ObservedGeneration < meta.Generation || status.Replicas != j.Spec.Replicas),
+		PreservesFailed: j.Spec.AutoPreserveFailedMachineMax > 0,
+		Settings:        SettingsOf(j.Spec.Template.Spec.NodeTemplate.Metadata.Annotations),
 	}
 	for _, condition := range status.Conditions {
 		d.Frozen = d.Frozen || condition.Type == mcm.MachineDeploymentFrozen && condition.Status == mcm.ConditionTrue

@@ -42,6 +42,8 @@ func value(p policy.Policy, key policy.Key) string {
 		return string(p.Restart)
 	case policy.KeyAcceptRisks:
 		return cmp.Or(strings.Trim(fmt.Sprint(p.Risks), "[]"), "none")
+	case policy.KeyMinAge:
+		return p.MinAge.String()
 	case policy.KeyWindow:
 		if p.Window == nil {
 			return "always"
