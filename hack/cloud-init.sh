@@ -1,6 +1,6 @@
 #!/bin/sh
 # Unpacks the distribution's cloud-init, with the Python libraries that it needs, into
-# .tools/cloud-init for the tests of the Azure wipe script. Nothing is installed, so
+# .tools/cloud-init for the tests of the wipe script. Nothing is installed, so
 # none of its services can run, and root is not needed.
 set -eu
 
@@ -13,7 +13,7 @@ fail() {
 
 usable() {
 	PYTHONPATH=$1/usr/lib/python3/dist-packages /usr/bin/python3 -B -c \
-		'import cloudinit.stages, cloudinit.sources.DataSourceAzure'
+		'import cloudinit.stages, cloudinit.sources.DataSourceAzure, cloudinit.sources.DataSourceEc2, cloudinit.sources.DataSourceGCE'
 }
 
 if [ -d "$target" ] && usable "$target" 2>/dev/null; then

@@ -53,6 +53,7 @@ func rootCommand() *cobra.Command {
 	shared := &sharedFlags{}
 	shared.bind(root)
 	root.AddCommand(runCommand(shared), auditCommand(shared), explainCommand(shared), pauseCommand(shared), resumeCommand(shared))
+	root.AddCommand(wipeHostCommand(), idleCommand())
 	return root
 }
 

@@ -2,31 +2,15 @@ package azure
 
 import (
 	"context"
-	_ "embed" // for the script
 	"slices"
 	"strings"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/to"
 	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/compute/armcompute/v9"
 
+	"github.com/userdata-scrubber/userdata-scrubber/internal/wipe"
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/cloud"
 )
-
-//go:embed wipe.sh
-var wipeScript string
-
-const verdictPrefix = "userdata-scrubber: "
-
-// verdicts are the last lines that wipe.sh can print. Nothing else of its output is ever shown.
-var verdicts = map[string]error{
-	verdictPrefix + "wiped": nil,
-	verdictPrefix + "busy":  cloud.Errorf(cloud.Conflict, "cloud-init is still running in the guest, so nothing was removed yet"),
-	verdictPrefix + "unknown-layout": cloud.Errorf(cloud.Refused,
-		"the guest does not keep its copies where cloud-init and the Azure agent do by default, so nothing was removed"),
-	verdictPrefix + "bad-ovf": cloud.Errorf(cloud.Refused,
-		"the guest's /var/lib/waagent/ovf-env.xml cannot be redacted safely, so nothing was removed"),
-	verdictPrefix + "copies-remain": cloud.Errorf(cloud.Refused, "the wipe script could not remove every copy; check that the guest's /var/lib is writable"),
-}
 
 // commandOutput is the result of a Run Command.
 type commandOutput struct {
@@ -38,15 +22,24 @@ type commandOutput struct {
 // verdict returns nil only if the script's last line says that it has checked its
 // work. Azure's own status is a success whatever the script did, or if another ran.
 func (o commandOutput) verdict() error {
+	var stdout string
 	if len(o.Value) == 1 {
 		_, streams, _ := strings.Cut(o.Value[0].Message, "[stdout]")
-		stdout, _, _ := strings.Cut(streams, "[stderr]")
-		stdout = strings.TrimSpace(stdout)
-		if err, ok := verdicts[stdout[strings.LastIndexByte(stdout, '\n')+1:]]; ok {
-			return err
-		}
+		stdout, _, _ = strings.Cut(streams, "[stderr]")
 	}
-	return cloud.Errorf(cloud.Refused, "the wipe script did not confirm its work; see /var/lib/waagent/run-command/download in the guest")
+	switch verdict := wipe.ParseVerdict(stdout); verdict {
+	case wipe.Wiped:
+		return nil
+	case wipe.Busy:
+		return cloud.Errorf(cloud.Conflict, "%s", verdict.Meaning())
+	case wipe.NoCopies:
+		// The agent that ran the script has saved a copy somewhere.
+		return cloud.Errorf(cloud.Refused, "%s", wipe.UnknownLayout.Meaning())
+	case wipe.Unconfirmed:
+		return cloud.Errorf(cloud.Refused, "%s; see /var/lib/waagent/run-command/download in the guest", verdict.Meaning())
+	default:
+		return cloud.Errorf(cloud.Refused, "%s", verdict.Meaning())
+	}
 }
 
 // AgentReady reads the instance view through the VM, which needs no permission of its own.
@@ -69,7 +62,7 @@ func (i *instance) Wipe(ctx context.Context) (cloud.Operation, error) {
 	if err := i.idle(); err != nil {
 		return nil, err
 	}
-	input := armcompute.RunCommandInput{CommandID: new("RunShellScript"), Script: to.SliceOfPtrs(strings.Split(wipeScript, "\n")...)}
+	input := armcompute.RunCommandInput{CommandID: new("RunShellScript"), Script: to.SliceOfPtrs(strings.Split(wipe.Script, "\n")...)}
 	header, err := i.session.send(ctx, commandCall, func(ctx context.Context) error {
 		_, err := i.session.vms.BeginRunCommand(ctx, i.target.group, i.target.name, input, nil)
 		return err

@@ -18,7 +18,7 @@ import (
 const (
 	ovfPath       = "var/lib/waagent/ovf-env.xml"
 	inertConfig   = "#cloud-config\n{}\n"
-	confirmedLine = verdictPrefix + "wiped"
+	confirmedLine = "userdata-scrubber: wiped"
 )
 
 func encode(text string) string { return base64.StdEncoding.EncodeToString([]byte(text)) }
@@ -81,6 +81,23 @@ func TestWipeRemovesEveryCopyAndCanBeRepeated(t *testing.T) {
 	}
 }
 
+func TestWipeRemovesFlatcarsCopies(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, azuresim.Options{})
+	f.must(os.RemoveAll(f.path("var/lib/cloud")))
+	f.must(os.RemoveAll(f.path("run/cloud-init")))
+	for _, name := range []string{"var/lib/waagent/CustomData", "var/lib/coreos-cloudinit/scripts/1234", "run/ignition.json"} {
+		f.put(name, payload)
+	}
+	f.must(f.wipe())
+	if found := f.copies(); len(found) > 0 {
+		t.Errorf("copies remain in %q", found)
+	}
+	// Without this file the agent would provision again, and coreos-cloudinit would wait for it.
+	_, err := os.Stat(f.path("var/lib/waagent/provisioned"))
+	f.must(err)
+}
+
 func TestWipeChangesOnlyTheContentOfCustomData(t *testing.T) {
 	t.Parallel()
 	secret, inert := encode(payload), encode(inertConfig)
@@ -126,7 +143,11 @@ func TestAGuestThatIsNotAsExpectedIsLeftAlone(t *testing.T) {
 		{"cloud-init still running", remove("run/cloud-init/result.json"), cloud.Conflict, "still running"},
 		{"agent's files elsewhere", remove(ovfPath), cloud.Refused, "by default"},
 		{"cloud-init's files elsewhere", remove("var/lib/cloud"), cloud.Refused, "by default"},
-		{"provisioned by Ignition", func(f *fixture) { f.put("run/ignition.json", payload) }, cloud.Refused, "by default"},
+		{"all files elsewhere", func(f *fixture) {
+			for _, name := range []string{"var/lib/waagent", "var/lib/cloud", "run/cloud-init"} {
+				remove(name)(f)
+			}
+		}, cloud.Refused, "by default"},
 		{"copy behind a link", link("var/lib/waagent/CustomData"), cloud.Refused, "by default"},
 		{"provisioning file behind a link", link(ovfPath), cloud.Refused, "by default"},
 		{"element never closed", func(f *fixture) { f.put(ovfPath, "<Environment><CustomData>"+encode(payload)+"</Environment>") }, cloud.Refused, "redacted safely"},

@@ -1,7 +1,7 @@
 #!/bin/sh
 set -eu
 cd /
-# Removes the guest's copies of customData. Every path is relative, so that tests
+# Removes the guest's copies of its userdata. Every path is relative, so that tests
 # can run this under another root. It prints one line, its verdict, and no content.
 # What marks the instance as provisioned stays: the instance ID, the instance link,
 # the semaphores and the agent's own state.
@@ -10,6 +10,7 @@ export LC_ALL=C
 
 agent=var/lib/waagent
 cloud=var/lib/cloud
+flatcar=var/lib/coreos-cloudinit
 run=run/cloud-init
 ovf=$agent/ovf-env.xml
 data=$run/instance-data.json
@@ -24,7 +25,7 @@ verdict() {
 
 # Calls $1 for each copy that is to be removed whole.
 each_copy() {
-	for path in $agent/CustomData $agent/logcollector/logs.zip \
+	for path in $agent/CustomData $agent/logcollector/logs.zip $flatcar/scripts run/ignition.json \
 		$run/combined-cloud-config.json $run/instance-data-sensitive.json; do
 		"$1" "$path"
 	done
@@ -100,38 +101,69 @@ replace() {
 	mv -f "$1.new" "$1"
 }
 
-holds_user_data() { [ -f $data ] && grep -q '"userData": *"[^"]' $data; }
+# Succeeds if cloud-init fetches its userdata anew at each boot, from a cloud where it can be scrubbed.
+refetches() {
+	id=$(cat $cloud/data/instance-id) &&
+		grep -Eq '^DataSource(Ec2|GCE)' "$cloud/instances/$id/datasource"
+}
+
+# A boot after the scrub overwrites the index, so the payload's parts can no longer be told
+# from other scripts. Those that cloud-init could have written stay, and count as copies.
+expect_no_late_scripts() {
+	for script in $cloud/scripts/per-boot/* $cloud/scripts/per-instance/* $cloud/scripts/per-once/*; do
+		[ -f "$script" ] && [ "$(stat -c %a "$script")" = 700 ] || continue
+		[ "$script" -ot "$cloud/instances/$id/sem/consume_data" ] || verdict scripts-remain 1
+	done
+}
+
+# The sync keeps a power cut from bringing the copy back.
+remove() {
+	[ ! -e "$1" ] || { rm -rf "$1" && sync "$(dirname "$1")"; } || verdict copies-remain 1
+}
+
+holds_user_data() { [ -f $data ] && grep -Eq '"(userData|instance-data)": *"[^"]' $data; }
 refuse_link() { [ ! -L "$1" ] || verdict unknown-layout 1; }
-remove() { rm -rf "$1" || verdict copies-remain 1; }
 expect_gone() { [ ! -e "$1" ] || verdict copies-remain 1; }
 
-# A guest that was provisioned in another way has copies that are not listed here.
-if [ ! -f $ovf ] || [ -e run/ignition.json ] || [ -e var/lib/coreos-cloudinit ]; then
-	verdict unknown-layout 1
-fi
+# Finding nothing proves nothing where we cannot look.
+[ -r var/lib ] && [ -r run ] || verdict unknown-layout 1
 if [ -e $run/status.json ]; then
 	# Until it has a result, cloud-init still needs its copies, and writes them again.
 	[ -e $run/result.json ] || verdict busy 1
 	[ -d $cloud/instances ] || verdict unknown-layout 1
 fi
-refuse_link $ovf
+id=
+result=wiped
+if [ -f $ovf ]; then
+	refuse_link $ovf
+elif [ -d $cloud/instances ]; then
+	refetches || verdict unknown-layout 1
+elif [ -e $agent ] || [ -e etc/waagent.conf ]; then
+	verdict unknown-layout 1
+elif [ ! -e $flatcar ] && [ ! -e run/ignition.json ]; then
+	result=no-copies
+fi
 each_copy refuse_link
 
 trap 'rm -f $ovf.new $data.new' EXIT
-redacted_ovf >$ovf.new || verdict copies-remain 1
-ovf_is_clean $ovf.new || verdict bad-ovf 1
-replace $ovf
+if [ -f $ovf ]; then
+	redacted_ovf >$ovf.new || verdict copies-remain 1
+	ovf_is_clean $ovf.new || verdict bad-ovf 1
+	replace $ovf
+	sync $agent
+	ovf_is_clean $ovf || verdict copies-remain 1
+fi
 each_copy remove
 
-# Other programs read this file. Older versions of cloud-init copy the VM's userData into it.
+# Other programs read this file. On GCP it holds all of the VM's metadata as one string,
+# and on Azure older versions of cloud-init copy the VM's userData into it.
 if holds_user_data; then
-	sed 's|\("userData": *"\)[^"]*|\1|g' $data >$data.new
+	sed -e 's|\("userData": *"\)[^"]*|\1|g' -e 's|^\( *"instance-data": *"\).*"|\1"|' $data >$data.new
 	chmod 644 $data.new
 	replace $data
 fi
 
-sync $agent
-ovf_is_clean $ovf || verdict copies-remain 1
 each_copy expect_gone
 ! holds_user_data || verdict copies-remain 1
-verdict wiped 0
+[ -z "$id" ] || expect_no_late_scripts
+verdict $result 0
