@@ -33,3 +33,6 @@ config:
     image:
       # Set this to where you pushed the controller's image. Its tag defaults to this chart's appVersion.
       repository: userdata-scrubber
+    # Carries out `guest-copies: wipe` with a pod on the node. The shoots' nodes must be able to pull the image.
+    nodeWipe:
+      enabled: false

@@ -26,6 +26,13 @@ extraArgs: []
 # Further environment variables, such as HTTPS_PROXY, as in a container's `env`.
 extraEnv: []
 
+# Carries out `guest-copies: wipe` with a pod on the node, which needs no guest agent and works on AWS, GCP and Azure.
+# It adds a DaemonSet to kube-system of the target cluster, so set it for target.rbacOnly too.
+nodeWipe:
+  enabled: false
+  # Names of Secrets in that kube-system, with which the nodes pull the image.
+  pullSecrets: []
+
 # The cluster that has the Nodes. By default it is the one that has the Machines.
 target:
   # A Secret in this namespace with a kubeconfig for a separate target cluster, and its key.

@@ -15,12 +15,14 @@ import (
 type limitFlags struct {
 	maxConcurrentRestarts int
 	restartTimeout        time.Duration
+	nodeWipe              bool
 }
 
 func (f *limitFlags) bind(command *cobra.Command) {
 	defaults, flags := plan.DefaultSettings(), command.Flags()
 	flags.IntVar(&f.maxConcurrentRestarts, "max-concurrent-restarts", defaults.MaxConcurrentRestarts, "how many machines the controller may be restarting at once; 0 allows none")
 	flags.DurationVar(&f.restartTimeout, "restart-timeout", defaults.RestartTimeout, "how long after the stop a node must be back, or the controller halts its pool")
+	flags.BoolVar(&f.nodeWipe, "node-wipe", false, "carry out guest-copies: wipe with a pod on the node; needs the DaemonSet of the chart value nodeWipe.enabled")
 }
 
 func (f *limitFlags) source(shared *sharedFlags, observe cloud.Observer) (*provider.Source, error) {
@@ -35,5 +37,6 @@ func (f *limitFlags) source(shared *sharedFlags, observe cloud.Observer) (*provi
 		return nil, err
 	}
 	source.Settings.MaxConcurrentRestarts, source.Settings.RestartTimeout = f.maxConcurrentRestarts, f.restartTimeout
+	source.Settings.NodeWipe = f.nodeWipe
 	return source, nil
 }

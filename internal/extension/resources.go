@@ -36,7 +36,7 @@ func isDeployed(ctx context.Context, c client.Reader, namespace string) (bool, e
 }
 
 func (c *converger) deploy(ctx context.Context, namespace string, values Values) error {
-	shoot, err := render(metav1.NamespaceSystem, shootValues)
+	shoot, err := render(metav1.NamespaceSystem, c.config.shootValues())
 	if err != nil {
 		return err
 	}

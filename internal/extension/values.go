@@ -16,8 +16,12 @@ import (
 // Values are Helm values. The chart's schema checks them.
 type Values map[string]any
 
-// shootValues render the controller's rights in the shoot.
-var shootValues = Values{"gardener": Values{"enabled": true}, "target": Values{"rbacOnly": true}}
+// shootValues render the controller's rights in the shoot, and the node wipe.
+func (c Config) shootValues() Values {
+	values := Values{"gardener": Values{"enabled": true}, "target": Values{"rbacOnly": true}}
+	maps.Copy(values, c.Controller)
+	return values
+}
 
 // seedValues render the controller in the shoot's namespace.
 func (c Config) seedValues(cluster *extensionscontroller.Cluster, running bool) Values {

@@ -22,6 +22,8 @@ type Settings struct {
 	DryRun                bool
 	MaxConcurrentRestarts int
 	RestartTimeout        time.Duration
+	// NodeWipe is set where the target cluster has the DaemonSet that wipes a guest's copies.
+	NodeWipe bool
 }
 
 // DefaultSettings returns the flags' defaults.

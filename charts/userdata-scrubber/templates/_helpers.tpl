@@ -61,8 +61,7 @@ imagePullSecrets:
 {{- end }}
 {{- end }}
 
-{{/* What their containers share. */}}
-{{- define "scrubber.container" -}}
+{{- define "scrubber.image" -}}
 {{- with .Values.image -}}
 {{- if .digest -}}
 image: {{ printf "%s@%s" .repository .digest | quote }}
@@ -71,6 +70,11 @@ image: {{ printf "%s:%s" .repository (default $.Chart.AppVersion .tag) | quote }
 {{- end }}
 imagePullPolicy: {{ .pullPolicy }}
 {{- end }}
+{{- end }}
+
+{{/* What the containers of the controller and the hooks share. */}}
+{{- define "scrubber.container" -}}
+{{ include "scrubber.image" . }}
 terminationMessagePolicy: FallbackToLogsOnError
 resources: {{ toJson .Values.resources }}
 securityContext:

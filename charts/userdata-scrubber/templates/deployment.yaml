@@ -63,6 +63,9 @@ spec:
         {{- if .Values.dryRun }}
         - --dry-run
         {{- end }}
+        {{- if .Values.nodeWipe.enabled }}
+        - --node-wipe
+        {{- end }}
         - --max-concurrent-restarts={{ int .Values.maxConcurrentRestarts }}
         {{- range $key, $value := .Values.defaults }}
         {{ include "scrubber.arg" (printf "--default=%s=%s" $key $value) }}
