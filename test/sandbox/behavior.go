@@ -16,6 +16,9 @@ var (
 	CriticalComponentsTaint = corev1.Taint{Key: "node.gardener.cloud/critical-components-not-ready", Effect: corev1.TaintEffectNoSchedule}
 )
 
+// ShutdownTaint is what the cloud-controller-manager gives the Node of a stopped VM.
+var ShutdownTaint = corev1.Taint{Key: "node.cloudprovider.kubernetes.io/shutdown", Effect: corev1.TaintEffectNoSchedule}
+
 // Step is a part of a node's bootstrap. All but BecomeReady happen once, so a test can undo them.
 type Step string
 
@@ -47,6 +50,8 @@ type Behavior struct {
 	StuckPods bool
 	// StuckVolumes leaves a volume attached after the last pod that claims it has gone.
 	StuckVolumes bool
+	// KeepShutdownTaint leaves ShutdownTaint on the Node when it is back.
+	KeepShutdownTaint bool
 }
 
 func (b Behavior) holds(step Step) bool { return slices.Contains(b.Hold, step) }

@@ -57,6 +57,9 @@ type Cluster struct {
 	dir       string
 	processes []*Process
 
+	// tenants holds the namespaces of the Envs that have not been vacated.
+	tenants sync.Map
+
 	watchOnce sync.Once
 	nodes     *nodeWatch
 }

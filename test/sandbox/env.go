@@ -13,6 +13,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/rand"
@@ -39,6 +40,8 @@ type Options struct {
 	StepDelay time.Duration
 	// NoHeartbeats leaves out the nodes' Leases, which thousands of nodes would swamp the machine with.
 	NoHeartbeats bool
+	// ShutdownTaint taints the Node of a stopped VM until it is Ready again, as the cloud-controller-manager does.
+	ShutdownTaint bool
 
 	AWS   awssim.Options
 	GCP   gcpsim.Options
@@ -64,6 +67,9 @@ type Env struct {
 	life     context.Context
 	end      context.CancelFunc
 	kubelets sync.WaitGroup
+
+	podBehaviors sync.Map // from a workload's name to its PodBehavior
+	workloads    sync.Map // from a workload's name to its Workload
 
 	mu        sync.Mutex
 	pools     map[string]*Pool
@@ -105,6 +111,7 @@ func (e *Env) start(ctx context.Context) (err error) {
 		return err
 	}
 	for _, cluster := range slices.Compact([]*Cluster{e.Control, e.Target}) {
+		cluster.tenants.Store(e.Namespace, true)
 		namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: e.Namespace}}
 		if err := cluster.Client.Create(ctx, namespace); client.IgnoreAlreadyExists(err) != nil {
 			return err
@@ -150,13 +157,16 @@ func (e *Env) Close() error {
 	return errors.Join(e.misconduct(), os.RemoveAll(e.dir))
 }
 
-// Vacate removes a closed Env's Nodes and Pods, which would keep a shared cluster's controllers busy.
+// Vacate removes a closed Env's Nodes and workloads, which would keep a shared cluster's controllers busy, and show in other Envs.
 func (e *Env) Vacate(ctx context.Context) error {
 	target, own := e.Target.Client, client.InNamespace(e.Namespace)
-	errs := []error{
-		target.DeleteAllOf(ctx, &appsv1.Deployment{}, own),
-		target.DeleteAllOf(ctx, &appsv1.ReplicaSet{}, own),
-		target.DeleteAllOf(ctx, &corev1.Pod{}, own, client.GracePeriodSeconds(0)),
+	defer e.Control.tenants.Delete(e.Namespace)
+	defer e.Target.tenants.Delete(e.Namespace)
+	var errs []error
+	for _, kind := range []client.Object{
+		&appsv1.Deployment{}, &appsv1.ReplicaSet{}, &appsv1.StatefulSet{}, &appsv1.DaemonSet{}, &policyv1.PodDisruptionBudget{}, &corev1.Service{}, &corev1.Pod{},
+	} {
+		errs = append(errs, target.DeleteAllOf(ctx, kind, own, client.GracePeriodSeconds(0)))
 	}
 	for _, m := range e.Machines() {
 		errs = append(errs, m.deleteNode(ctx))

@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/cloud"
+	"github.com/userdata-scrubber/userdata-scrubber/test/sim"
 )
 
 // kubelet plays a node's kubelet and agent, and the controllers that take its startup taints off.
@@ -24,6 +25,10 @@ type kubelet struct {
 	done []Step
 	// leases holds when each Lease was renewed in this boot.
 	leases map[client.ObjectKey]time.Time
+	// podsSince holds when each pod began to start or to end.
+	podsSince map[podStage]time.Time
+	// stopsSeen counts the VM's stops that have brought ShutdownTaint.
+	stopsSeen int
 }
 
 func (k *kubelet) start() {
@@ -72,6 +77,11 @@ func (k *kubelet) sync(ctx context.Context) error {
 	node := seen.DeepCopy()
 	rebooted := vm.BootID != node.Status.NodeInfo.BootID
 	up := vm.Power == cloud.Running && (!rebooted || !behavior.StayDown)
+	if k.env.options.ShutdownTaint {
+		if changed, err := k.followShutdown(ctx, node, vm, up && !rebooted, behavior); changed {
+			return err
+		}
+	}
 	switch {
 	case up:
 		node.Status.NodeInfo.BootID = vm.BootID
@@ -86,8 +96,11 @@ func (k *kubelet) sync(ctx context.Context) error {
 	if !equality.Semantic.DeepEqual(node.Status, seen.Status) {
 		return target.Status().Update(ctx, node)
 	}
-	if !up {
+	if !up && behavior.Seamless {
 		return nil
+	}
+	if !up {
+		return k.losePods(ctx)
 	}
 	if steps := k.stepsLeft(); len(steps) > 0 {
 		k.apply(steps[0], node)
@@ -97,7 +110,24 @@ func (k *kubelet) sync(ctx context.Context) error {
 		k.done = append(k.done, steps[0])
 		k.wake()
 	}
-	return errors.Join(k.renewLeases(ctx), k.runPods(ctx, behavior))
+	return errors.Join(k.renewLeases(ctx), k.runPods(ctx, vm.BootID, behavior))
+}
+
+// followShutdown plays the cloud-controller-manager. It taints the Node after each stop, even one too short to be seen.
+func (k *kubelet) followShutdown(ctx context.Context, node *corev1.Node, vm sim.VM, booted bool, behavior Behavior) (changed bool, err error) {
+	at := slices.IndexFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == ShutdownTaint.Key })
+	switch {
+	case at >= 0 && booted && conditionOf(node, corev1.NodeReady) == corev1.ConditionTrue && !behavior.KeepShutdownTaint:
+		node.Spec.Taints = slices.Delete(node.Spec.Taints, at, at+1)
+	case at < 0 && vm.Stops > k.stopsSeen && vm.Power != cloud.Stopping:
+		node.Spec.Taints = append(node.Spec.Taints, ShutdownTaint)
+	default:
+		return false, nil
+	}
+	if err = k.env.Target.Client.Update(ctx, node); err == nil {
+		k.stopsSeen = vm.Stops
+	}
+	return true, err
 }
 
 func (k *kubelet) stepsLeft() []Step {

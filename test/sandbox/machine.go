@@ -49,7 +49,7 @@ func (e *Env) Machines() []*Machine {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	return slices.SortedFunc(maps.Values(e.machines), func(a, b *Machine) int {
-		return cmp.Or(cmp.Compare(a.Pool.Name, b.Pool.Name), cmp.Compare(a.number, b.number))
+		return cmp.Or(cmp.Compare(a.Pool.Name, b.Pool.Name), cmp.Compare(a.Pool.Zone, b.Pool.Zone), cmp.Compare(a.number, b.number))
 	})
 }
 

@@ -86,7 +86,8 @@ func serveDriver[Request, Response any](mux *http.ServeMux, method string, handl
 
 func (e *Env) createMachine(request driver.CreateMachineRequest) (*driver.CreateMachineResponse, error) {
 	e.mu.Lock()
-	pool := e.pools[request.Machine.Spec.NodeTemplateSpec.Labels[PoolLabel]]
+	labels := request.Machine.Spec.NodeTemplateSpec.Labels
+	pool := e.pools[labels[PoolLabel]+labels[corev1.LabelTopologyZone]]
 	e.mu.Unlock()
 	if pool == nil {
 		return nil, fmt.Errorf("the node template's label %s names no pool of the sandbox", PoolLabel)

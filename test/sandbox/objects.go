@@ -52,6 +52,7 @@ func (p *Pool) objects() []client.Object {
 		},
 	}}
 	deployment.Labels = map[string]string{PoolLabel: p.Name}
+	maps.Copy(deployment.Spec.Template.Spec.NodeTemplateSpec.Labels, p.Labels)
 	p.Policy.Apply(&deployment.Spec.Template.Spec.NodeTemplateSpec.ObjectMeta)
 	if p.Edit != nil {
 		p.Edit(deployment)

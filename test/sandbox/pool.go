@@ -5,7 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"sync/atomic"
 
@@ -43,6 +45,10 @@ type PoolSpec struct {
 	// Name is the provider in lower case, by default.
 	Name string
 	Size int
+	// Zone, from 1, makes this one zone's MachineDeployment of a pool that may have several.
+	Zone int
+	// Labels go on the pool's Nodes.
+	Labels map[string]string
 	// Policy goes on the pool's node template, and ClassPolicy on its class.
 	Policy, ClassPolicy Policy
 	// UserData, ProviderSpec and Credentials replace the function UserData's script and the simulator's own.
@@ -75,9 +81,13 @@ func (e *Env) AddPool(ctx context.Context, spec PoolSpec) (*Pool, error) {
 	p := &Pool{PoolSpec: spec, env: e, needsToken: e.options.MCM && spec.UserData == nil}
 	p.behavior.Store(&spec.Behavior)
 	p.Name = cmp.Or(p.Name, strings.ToLower(p.Cloud.Provider()))
-	p.Deployment = e.Namespace + "-" + p.Name + "-z1"
+	p.Deployment = e.Namespace + "-" + p.Name + "-z" + strconv.Itoa(max(1, p.Zone))
 	p.Class = p.Deployment + "-7c9d4"
 	p.UserDataSecret, p.CredentialsSecret = p.Class, "cloudprovider-"+p.Name
+	if p.Labels = maps.Collect(maps.All(p.Labels)); p.Zone > 0 {
+		p.Labels[corev1.LabelTopologyZone] = ZoneName(p.Zone)
+		p.CredentialsSecret += "-z" + strconv.Itoa(p.Zone)
+	}
 	if p.UserData == nil {
 		p.UserData = UserData()
 	}
@@ -88,7 +98,7 @@ func (e *Env) AddPool(ctx context.Context, spec PoolSpec) (*Pool, error) {
 		p.Credentials = p.Cloud.Credentials()
 	}
 	e.mu.Lock()
-	e.pools[p.Name] = p
+	e.pools[p.Name+p.Labels[corev1.LabelTopologyZone]] = p
 	e.mu.Unlock()
 	for _, object := range p.objects() {
 		if err := e.Control.Client.Create(ctx, object); err != nil {
@@ -97,6 +107,9 @@ func (e *Env) AddPool(ctx context.Context, spec PoolSpec) (*Pool, error) {
 	}
 	return p, p.Scale(ctx, p.Size)
 }
+
+// ZoneName is the zone's label value, from "region-1a" for 1.
+func ZoneName(zone int) string { return fmt.Sprintf("region-1%c", 'a'+zone-1) }
 
 // Machines returns those of the pool whose VM exists, oldest first.
 func (p *Pool) Machines() []*Machine {

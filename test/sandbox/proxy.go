@@ -21,8 +21,8 @@ import (
 )
 
 // Proxy stands between the binary and an API server, over TLS and HTTP/2. In
-// lists and watches it shows only the Nodes of its Env, so that tests that
-// share a cluster each seem to have their own.
+// lists and watches it hides the Nodes, Services and workloads of other Envs, so
+// that tests that share a cluster each seem to have their own.
 type Proxy struct {
 	// Config and the file Kubeconfig lead through the proxy.
 	Config     *rest.Config
@@ -31,7 +31,8 @@ type Proxy struct {
 	gate     sim.Gate
 	server   *httptest.Server
 	upstream httputil.ReverseProxy
-	ownNodes string
+	cluster  *Cluster
+	env      string
 	away     atomic.Bool
 	stalls   sync.Map // from a resource to a channel that is closed when its watches go on
 }
@@ -47,7 +48,7 @@ func (e *Env) NewProxy(cluster *Cluster, config *rest.Config) (*Proxy, error) {
 		return nil, err
 	}
 	quiet := log.New(io.Discard, "", 0)
-	p := &Proxy{ownNodes: EnvLabel + "=" + e.Namespace, Config: &rest.Config{BearerToken: rand.Text(), QPS: -1}}
+	p := &Proxy{cluster: cluster, env: e.Namespace, Config: &rest.Config{BearerToken: rand.Text(), QPS: -1}}
 	p.upstream = httputil.ReverseProxy{
 		Transport: transport, ErrorLog: quiet, ModifyResponse: p.makeStallable,
 		Rewrite: func(r *httputil.ProxyRequest) {
@@ -99,12 +100,32 @@ func (p *Proxy) serve(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	call := describeRequest(r)
-	if call.Op == "list nodes" || call.Op == "watch nodes" {
-		query := r.URL.Query()
-		query.Set("labelSelector", strings.TrimPrefix(query.Get("labelSelector")+","+p.ownNodes, ","))
-		r.URL.RawQuery = query.Encode()
+	if verb, resource, _ := strings.Cut(call.Op, " "); (verb == "list" || verb == "watch") && !strings.Contains(r.URL.Path, "/namespaces/") {
+		p.hideOtherEnvs(r.URL, resource)
 	}
 	p.gate.Serve(w, call, func(w http.ResponseWriter) { p.upstream.ServeHTTP(w, r) }, failRequest)
+}
+
+// hideOtherEnvs narrows a list or a watch of the whole cluster.
+func (p *Proxy) hideOtherEnvs(u *url.URL, resource string) {
+	query := u.Query()
+	require := func(selector, term string) {
+		query.Set(selector, strings.TrimPrefix(query.Get(selector)+","+term, ","))
+	}
+	switch resource {
+	case "nodes":
+		require("labelSelector", EnvLabel+"="+p.env)
+	case "services":
+		require("fieldSelector", "metadata.namespace="+p.env)
+	case "pods", "poddisruptionbudgets", "persistentvolumeclaims", "deployments", "replicasets", "statefulsets", "daemonsets":
+		// Namespaces that belong to no Env, such as kube-system, stay in view.
+		for namespace := range p.cluster.tenants.Range {
+			if namespace != p.env {
+				require("fieldSelector", "metadata.namespace!="+namespace.(string))
+			}
+		}
+	}
+	u.RawQuery = query.Encode()
 }
 
 func (p *Proxy) makeStallable(reply *http.Response) error {
