@@ -50,6 +50,8 @@ type Behavior struct {
 	StuckPods bool
 	// StuckVolumes leaves a volume attached after the last pod that claims it has gone.
 	StuckVolumes bool
+	// InitWaits keeps a pod's init container from running, for that reason, such as "ImagePullBackOff".
+	InitWaits string
 	// KeepShutdownTaint leaves ShutdownTaint on the Node when it is back.
 	KeepShutdownTaint bool
 }

@@ -72,6 +72,8 @@ func (k *kubelet) runPods(ctx context.Context, boot string, node Behavior) error
 			if !node.StuckPods && k.lasted(podStage{pod: pod.UID}, behavior.EndTime) {
 				errs = append(errs, client.IgnoreNotFound(k.env.Target.Client.Delete(ctx, pod, client.GracePeriodSeconds(0), client.Preconditions{UID: &pod.UID})))
 			}
+		case usesHost(pod) && !initialized(pod):
+			errs = append(errs, client.IgnoreNotFound(k.initialize(ctx, pod, node)))
 		case !podEnded(pod) && !node.holds(BecomeReady):
 			errs = append(errs, k.report(ctx, pod, func() { k.runContainers(pod, boot, behavior) }))
 		}

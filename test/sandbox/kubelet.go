@@ -25,6 +25,8 @@ type kubelet struct {
 	done []Step
 	// leases holds when each Lease was renewed in this boot.
 	leases map[client.ObjectKey]time.Time
+	// initRuns holds when each pod's init container last ran.
+	initRuns map[types.UID]time.Time
 	// podsSince holds when each pod began to start or to end.
 	podsSince map[podStage]time.Time
 	// stopsSeen counts the VM's stops that have brought ShutdownTaint.

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 
 	machinev1 "github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
@@ -35,6 +36,7 @@ type Machine struct {
 	template machinev1.NodeTemplateSpec
 	behavior atomic.Pointer[Behavior]
 	wakeups  chan struct{}
+	diskOnce sync.Once
 }
 
 // Machine returns the one of that name, even if it has been deleted, or nil.

@@ -35,6 +35,15 @@ func confine(script string) (string, error) {
 	return "set -eu\n" + rest, nil
 }
 
+// RunConfined runs a script with root as its working directory, if it cannot leave that. It needs no privilege.
+func RunConfined(ctx context.Context, root, script string) (stdout string, err error) {
+	if script, err = confine(script); err != nil {
+		return "", err
+	}
+	stdout, _ = shell(ctx, root, script)
+	return stdout, nil
+}
+
 // shell runs a confined script in root, which must be a directory.
 func shell(ctx context.Context, root, script string) (stdout, stderr string) {
 	if root == "" {

@@ -42,6 +42,11 @@ func (c *Cloud) GuestRoot(name string) string {
 
 // GuestCopies returns the files on a VM's disk that hold text, raw or in base64, as paths from its root.
 func (c *Cloud) GuestCopies(name string, text []byte) []string {
+	return Copies(c.GuestRoot(name), text)
+}
+
+// Copies is GuestCopies for any directory.
+func Copies(dir string, text []byte) []string {
 	// How text is encoded depends on its offset. The characters at both ends mix with its neighbours.
 	forms := [][]byte{text}
 	for offset := range 3 {
@@ -49,7 +54,7 @@ func (c *Cloud) GuestCopies(name string, text []byte) []string {
 		forms = append(forms, encoded[offset*2:len(encoded)-1])
 	}
 	var found []string
-	root := os.DirFS(c.GuestRoot(name))
+	root := os.DirFS(dir)
 	check(fs.WalkDir(root, ".", func(path string, entry fs.DirEntry, err error) error {
 		if err != nil || !entry.Type().IsRegular() {
 			return err
