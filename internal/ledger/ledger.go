@@ -40,6 +40,15 @@ type Ledger struct {
 	Restarts map[string]Entry `json:"restarts,omitempty"`
 	// Halts holds the bad restarts that no one has resumed, by Machine name.
 	Halts map[string]Halt `json:"halts,omitempty"`
+	// Wipes holds the node wipes under way, by Machine name. An entry goes only after our label is off its Node.
+	Wipes map[string]Wipe `json:"wipes,omitempty"`
+}
+
+// Wipe is a request for a node wipe. It is stored while the node has no wipe pod, so any pod there is its answer.
+type Wipe struct {
+	Node     string    `json:"node"`
+	Instance string    `json:"instance"`
+	Since    time.Time `json:"since"`
 }
 
 // Entry is a restart under way, with what it takes to finish it if the Machine's record is lost.
@@ -73,10 +82,11 @@ func Parse(text string) (*Ledger, error) {
 
 // Clone returns a copy whose maps can be changed.
 func (l *Ledger) Clone() *Ledger {
-	c := &Ledger{Version: record.Version, Pauses: map[Holder]time.Time{}, Restarts: map[string]Entry{}, Halts: map[string]Halt{}}
+	c := &Ledger{Version: record.Version, Pauses: map[Holder]time.Time{}, Restarts: map[string]Entry{}, Halts: map[string]Halt{}, Wipes: map[string]Wipe{}}
 	maps.Copy(c.Pauses, l.Pauses)
 	maps.Copy(c.Restarts, l.Restarts)
 	maps.Copy(c.Halts, l.Halts)
+	maps.Copy(c.Wipes, l.Wipes)
 	return c
 }
 

@@ -57,6 +57,9 @@ const (
 	RestartAbandoned Reason = "RestartAbandoned"
 )
 
+// Wiping is the reason for Waiting while a node wipe is queued or under way.
+const Wiping Reason = "Wiping"
+
 // Reasons for WouldScrub.
 const (
 	Live        Reason = "Live"
@@ -110,4 +113,5 @@ const (
 	CloudRefused       Reason = "CloudRefused"
 	NotConfirmed       Reason = "NotConfirmed"
 	RestartFailed      Reason = "RestartFailed"
+	WipeFailed         Reason = "WipeFailed"
 )
