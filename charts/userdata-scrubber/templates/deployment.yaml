@@ -68,7 +68,7 @@ spec:
         {{- end }}
         - --max-concurrent-restarts={{ int .Values.maxConcurrentRestarts }}
         {{- range $key, $value := .Values.defaults }}
-        {{ include "scrubber.arg" (printf "--default=%s=%s" $key $value) }}
+        {{ include "scrubber.arg" (printf "--default=%s=%v" $key $value) }}
         {{- end }}
         {{- range .Values.startupTaints }}
         {{ include "scrubber.arg" (printf "--startup-taint=%s" .) }}
