@@ -3,6 +3,7 @@
 package cluster
 
 import (
+	"cmp"
 	"fmt"
 
 	mcm "github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
@@ -79,7 +80,7 @@ func Connect(original *rest.Config) (*Client, error) {
 // Pages runs a consistent list, and hands over one page at a time.
 func Pages[L metav1.ListInterface](options metav1.ListOptions, list func(metav1.ListOptions) (L, error), visit func(L)) error {
 	// A list at a given version is served whole, whatever the limit.
-	options.ResourceVersion, options.ResourceVersionMatch, options.Continue, options.Limit = "", "", "", pageSize
+	options.ResourceVersion, options.ResourceVersionMatch, options.Continue, options.Limit = "", "", "", cmp.Or(options.Limit, pageSize)
 	for {
 		page, err := list(options)
 		if err != nil {

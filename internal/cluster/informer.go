@@ -2,17 +2,27 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"math"
+	"math/rand/v2"
 	"time"
 
-	metainternal "k8s.io/apimachinery/pkg/apis/meta/internalversion"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
-	"k8s.io/client-go/tools/cache"
+	"k8s.io/klog/v2"
+)
+
+const (
+	listTimeout = time.Minute
+	// watchLife is the least time after which the API server is asked to end a watch.
+	// One that outlives its time by watchGrace is half-open: nothing will come of it.
+	watchLife, watchGrace = 5 * time.Minute, 30 * time.Second
+	// forbiddenRetry is how often an optional resource is asked for again.
+	forbiddenRetry = 10 * time.Minute
 )
 
 // Informer lists and watches one resource as views.
@@ -21,9 +31,13 @@ type Informer[T any] struct {
 	Name string
 	// LabelSelector and FieldSelector narrow it.
 	LabelSelector, FieldSelector string
+	// Optional makes Run do without the resource while access to it is forbidden.
+	Optional bool
 
-	list  func(context.Context, metav1.ListOptions) (*page[T], error)
-	watch func(context.Context, metav1.ListOptions) (watch.Interface, error)
+	pageSize int64
+	list     func(context.Context, metav1.ListOptions) (*page[T], error)
+	// watch opens a watch, which lasts until ctx ends.
+	watch func(context.Context, metav1.ListOptions) (events[T], error)
 }
 
 type page[T any] struct {
@@ -31,22 +45,8 @@ type page[T any] struct {
 	items []Item[T]
 }
 
-// carrier takes an item through client-go's reflector, which deals in API objects.
-type carrier[T any] struct {
-	metav1.TypeMeta
-	metav1.ObjectMeta
-	view *T
-}
-
-func carry[T any](item Item[T]) *carrier[T] {
-	return &carrier[T]{ObjectMeta: metav1.ObjectMeta{Namespace: item.Key.Namespace, Name: item.Key.Name, ResourceVersion: item.Version}, view: item.View}
-}
-
-func (c *carrier[T]) DeepCopyObject() runtime.Object { return carry(c.item()) }
-
-func (c *carrier[T]) item() Item[T] {
-	return Item[T]{Key: types.NamespacedName{Namespace: c.Namespace, Name: c.Name}, Version: c.ResourceVersion, View: c.view}
-}
+// events returns a watch's next event, or io.EOF at its regular end.
+type events[T any] func() (watch.EventType, Item[T], error)
 
 func (f Informer[T]) narrow(options metav1.ListOptions) metav1.ListOptions {
 	options.LabelSelector, options.FieldSelector = f.LabelSelector, f.FieldSelector
@@ -54,8 +54,8 @@ func (f Informer[T]) narrow(options metav1.ListOptions) metav1.ListOptions {
 }
 
 func (f Informer[T]) all(ctx context.Context) (items []Item[T], version string, err error) {
-	err = Pages(f.narrow(metav1.ListOptions{}), func(options metav1.ListOptions) (*page[T], error) {
-		ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	err = Pages(f.narrow(metav1.ListOptions{Limit: f.pageSize}), func(options metav1.ListOptions) (*page[T], error) {
+		ctx, cancel := context.WithTimeout(ctx, listTimeout)
 		defer cancel()
 		return f.list(ctx, options)
 	}, func(p *page[T]) {
@@ -89,60 +89,86 @@ func (f Informer[T]) Refresh(ctx context.Context, store *Store[T], stale Item[T]
 	f.FieldSelector = "metadata.name=" + stale.Key.Name
 	items, _, err := f.all(ctx)
 	if len(items) == 1 && store.Advance(stale.Version, items[0]) {
-		store.notify(stale.View, items[0].View)
+		store.notify(stale.View, store.Get(stale.Key))
 	}
 	return err
 }
 
-// Run keeps the store current until ctx ends. It logs failures and tries again.
+// Run keeps the store current until ctx ends. It logs failures and tries again. It is not
+// client-go's reflector, which neither tells when its store is stale nor leaves a silent watch.
 func (f Informer[T]) Run(ctx context.Context, store *Store[T]) {
-	source := &cache.ListWatch{
-		ListWithContextFunc: func(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
-			items, version, err := f.all(ctx)
-			list := &metainternal.List{ListMeta: metav1.ListMeta{ResourceVersion: version}}
-			for _, item := range items {
-				list.Items = append(list.Items, carry(item))
-			}
-			return list, err
-		},
-		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-			return f.watch(ctx, f.narrow(options))
-		},
+	// Shorter than client-go's, since a drained node may be waiting for us.
+	first := wait.Backoff{Duration: 500 * time.Millisecond, Factor: 2, Jitter: 1, Steps: math.MaxInt32, Cap: 5 * time.Second}
+	logger := klog.FromContext(ctx).WithValues("resource", f.Name)
+	for backoff := first; ctx.Err() == nil; {
+		began := time.Now()
+		err := f.listAndWatch(ctx, store)
+		if time.Since(began) > time.Minute {
+			backoff = first
+		}
+		delay := backoff.Step()
+		switch store.setStale(err); {
+		case ctx.Err() != nil:
+		case f.Optional && apierrors.IsForbidden(err):
+			logger.Info("Doing without a resource that may not be read", "cause", err.Error())
+			store.doWithout()
+			delay = forbiddenRetry
+		case apierrors.IsResourceExpired(err), apierrors.IsGone(err), errors.Is(err, errBehind):
+			logger.V(1).Info("Listing anew", "cause", err.Error())
+		default:
+			logger.Error(err, "Cannot refresh a cache; no write or restart begins meanwhile")
+		}
+		select {
+		case <-time.After(delay):
+		case <-ctx.Done():
+		}
 	}
-	cache.NewReflectorWithOptions(pagedOnly{source}, &carrier[T]{}, reflectorStore[T]{store}, cache.ReflectorOptions{
-		Name: f.Name, TypeDescription: f.Name,
-		// Shorter than client-go's, since a drained node may be waiting for us.
-		Backoff: &wait.Backoff{Duration: 500 * time.Millisecond, Factor: 2, Jitter: 1, Steps: math.MaxInt32, Cap: 5 * time.Second},
-	}).RunWithContext(ctx)
 }
 
-// pagedOnly turns streamed lists off, so that memory use does not depend on the API server.
-type pagedOnly struct{ *cache.ListWatch }
-
-func (pagedOnly) IsWatchListSemanticsUnSupported() bool { return true }
-
-// reflectorStore is the reflector's side of a Store.
-type reflectorStore[T any] struct{ store *Store[T] }
-
-func (s reflectorStore[T]) Add(object any) error { return s.Update(object) }
-
-func (s reflectorStore[T]) Update(object any) error {
-	s.store.Put(object.(*carrier[T]).item())
-	return nil
-}
-
-func (s reflectorStore[T]) Delete(object any) error {
-	s.store.remove(object.(*carrier[T]).item())
-	return nil
-}
-
-func (s reflectorStore[T]) Replace(objects []any, _ string) error {
-	items := make([]Item[T], len(objects))
-	for i, object := range objects {
-		items[i] = object.(*carrier[T]).item()
+// listAndWatch returns why it takes a new list to keep the store current.
+func (f Informer[T]) listAndWatch(ctx context.Context, store *Store[T]) error {
+	ctx, relist := context.WithCancelCause(ctx)
+	defer relist(nil)
+	store.setRelist(relist)
+	items, version, err := f.all(ctx)
+	if err != nil {
+		return err
 	}
-	s.store.replace(items)
-	return nil
+	store.replace(items)
+	for err == nil {
+		version, err = f.follow(ctx, store, version)
+	}
+	if ctx.Err() != nil {
+		err = context.Cause(ctx)
+	}
+	return fmt.Errorf("watch %s: %w", f.Name, err)
 }
 
-func (reflectorStore[T]) Resync() error { return nil }
+// follow applies the events of one watch, and returns the version from which the next goes on.
+func (f Informer[T]) follow(ctx context.Context, store *Store[T], version string) (string, error) {
+	began, life := time.Now(), watchLife+rand.N(watchLife)
+	ctx, cancel := context.WithTimeout(ctx, life+watchGrace)
+	defer cancel()
+	next, err := f.watch(ctx, f.narrow(metav1.ListOptions{ResourceVersion: version, AllowWatchBookmarks: true, TimeoutSeconds: new(int64(life.Seconds()))}))
+	if err != nil {
+		return "", err
+	}
+	for {
+		kind, item, err := next()
+		switch {
+		case ctx.Err() != nil:
+			return "", ctx.Err()
+		// A watch that ends at once would do so again, without a pause.
+		case errors.Is(err, io.EOF) && time.Since(began) > time.Second:
+			return version, nil
+		case err != nil:
+			return "", err
+		case kind == watch.Deleted:
+			store.remove(item)
+		case kind != watch.Bookmark:
+			store.Put(item)
+		}
+		version = item.Version
+		store.hear(time.Now())
+	}
+}

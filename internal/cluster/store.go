@@ -1,10 +1,13 @@
 package cluster
 
 import (
+	"context"
 	"maps"
 	"reflect"
 	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
@@ -17,16 +20,31 @@ type Item[T any] struct {
 	View    *T
 }
 
+// follows reports whether the item is later than the other, which may be the zero Item.
+func (i Item[T]) follows(other Item[T]) bool {
+	order, err := resourceversion.CompareResourceVersion(i.Version, other.Version)
+	return order > 0 || err != nil && i.Version != other.Version
+}
+
 // Store is the cache of one resource. The zero value is empty and not synced.
 type Store[T any] struct {
 	// OnChange is told of each view that differs from the one before; nil stands for no object.
 	OnChange func(before, after *T)
 	// OnSync is called after each full list, before which changes may have gone unseen.
 	OnSync func()
+	// Link, if set, fills in what a view takes from other objects. It returns a
+	// changed copy, or the view itself, and must not use this store. See Relink.
+	Link func(*T) *T
 
 	mu     sync.RWMutex
 	items  map[types.NamespacedName]Item[T]
 	synced bool
+	// stale is why the informer cannot refresh the store, and relist makes it begin anew.
+	stale  error
+	relist context.CancelCauseFunc
+	// heard is when the store was last known to be current.
+	heard      atomic.Pointer[time.Time]
+	confirming sync.Mutex
 }
 
 // Get returns the view, or nil.
@@ -62,13 +80,14 @@ func (t *Store[T]) Synced() bool {
 func (t *Store[T]) Put(item Item[T]) {
 	t.mu.Lock()
 	before, known := t.items[item.Key]
-	if order, err := resourceversion.CompareResourceVersion(item.Version, before.Version); known && err == nil && order <= 0 {
+	if known && !item.follows(before) {
 		t.mu.Unlock()
 		return
 	}
 	if t.items == nil {
 		t.items = map[types.NamespacedName]Item[T]{}
 	}
+	item = t.linked(item)
 	t.items[item.Key] = item
 	t.mu.Unlock()
 	t.notify(before.View, item.View)
@@ -81,9 +100,31 @@ func (t *Store[T]) Advance(from string, item Item[T]) bool {
 	defer t.mu.Unlock()
 	before, known := t.items[item.Key]
 	if known && before.Version == from {
-		t.items[item.Key] = item
+		t.items[item.Key] = t.linked(item)
 	}
 	return known && before.Version == from
+}
+
+func (t *Store[T]) linked(item Item[T]) Item[T] {
+	if t.Link != nil {
+		item.View = t.Link(item.View)
+	}
+	return item
+}
+
+// Relink applies Link to every view again, after a change to the objects that it reads.
+func (t *Store[T]) Relink() {
+	changed := map[*T]*T{}
+	t.mu.Lock()
+	for key, before := range t.items {
+		if after := t.linked(before); after.View != before.View {
+			t.items[key], changed[before.View] = after, after.View
+		}
+	}
+	t.mu.Unlock()
+	for before, after := range changed {
+		t.notify(before, after)
+	}
 }
 
 func (t *Store[T]) remove(last Item[T]) {
@@ -96,12 +137,14 @@ func (t *Store[T]) remove(last Item[T]) {
 
 func (t *Store[T]) replace(items []Item[T]) {
 	after := make(map[types.NamespacedName]Item[T], len(items))
-	for _, item := range items {
-		after[item.Key] = item
-	}
+	t.hear(time.Now())
 	t.mu.Lock()
+	for i, item := range items {
+		items[i] = t.linked(item)
+		after[item.Key] = items[i]
+	}
 	before := t.items
-	t.items, t.synced = after, true
+	t.items, t.synced, t.stale = after, true, nil
 	gone := slices.DeleteFunc(slices.Collect(maps.Keys(before)), func(key types.NamespacedName) bool { return after[key].View != nil })
 	t.mu.Unlock()
 	for _, key := range gone {
@@ -113,6 +156,14 @@ func (t *Store[T]) replace(items []Item[T]) {
 	if t.OnSync != nil {
 		t.OnSync()
 	}
+}
+
+// doWithout lets the store count as filled and current with what it has.
+func (t *Store[T]) doWithout() {
+	t.mu.RLock()
+	items := slices.Collect(maps.Values(t.items))
+	t.mu.RUnlock()
+	t.replace(items)
 }
 
 func (t *Store[T]) notify(before, after *T) {

@@ -4,12 +4,17 @@ import (
 	"context"
 	"io"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 )
+
+// typedPageSize is small because client-go holds a page three times over, and MCM copies
+// a pool's annotations, up to 256 KiB with a large replacement, to each of its Nodes.
+const typedPageSize = 25
 
 // List is a list of API objects.
 type List interface {
@@ -30,7 +35,7 @@ func Typed[L List, O metav1.Object, T any](name string, lister Lister[L], viewOf
 		return Item[T]{Key: key, Version: object.GetResourceVersion(), View: viewOf(object)}
 	}
 	return Informer[T]{
-		Name: name,
+		Name: name, pageSize: typedPageSize,
 		list: func(ctx context.Context, options metav1.ListOptions) (*page[T], error) {
 			list, err := lister.List(ctx, options)
 			if err != nil {
@@ -42,31 +47,22 @@ func Typed[L List, O metav1.Object, T any](name string, lister Lister[L], viewOf
 				return nil
 			})
 		},
-		watch: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-			events, err := lister.Watch(ctx, options)
+		watch: func(ctx context.Context, options metav1.ListOptions) (events[T], error) {
+			watcher, err := lister.Watch(ctx, options)
 			if err != nil {
 				return nil, err
 			}
-			return watch.NewStreamWatcher(viewDecoder[O, T]{events, item}, streamErrors), nil
+			context.AfterFunc(ctx, watcher.Stop)
+			return func() (watch.EventType, Item[T], error) {
+				event, open := <-watcher.ResultChan()
+				if !open {
+					return "", Item[T]{}, io.EOF
+				}
+				if object, ok := event.Object.(O); ok {
+					return event.Type, item(object), nil
+				}
+				return "", Item[T]{}, apierrors.FromObject(event.Object)
+			}, nil
 		},
 	}
 }
-
-// viewDecoder turns a watch of objects into one of items. Unlike watch.Filter it leaks no goroutine when stopped.
-type viewDecoder[O, T any] struct {
-	events watch.Interface
-	item   func(O) Item[T]
-}
-
-func (d viewDecoder[O, T]) Decode() (watch.EventType, runtime.Object, error) {
-	event, open := <-d.events.ResultChan()
-	if !open {
-		return "", nil, io.EOF
-	}
-	if object, ok := event.Object.(O); ok {
-		return event.Type, carry(d.item(object)), nil
-	}
-	return event.Type, event.Object, nil
-}
-
-func (d viewDecoder[O, T]) Close() { d.events.Stop() }

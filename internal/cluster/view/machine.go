@@ -9,7 +9,6 @@ import (
 	"time"
 
 	mcm "github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/userdata-scrubber/userdata-scrubber/internal/record"
@@ -21,6 +20,8 @@ const (
 	preserveAnnotation = "node.machine.sapcloud.io/preserve"
 	// defaultHealthTimeout is MCM's and Gardener's.
 	defaultHealthTimeout = 10 * time.Minute
+	// RecordRoom is how many bytes of a Machine's annotations the longest record takes, with a margin.
+	RecordRoom = 4 << 10
 )
 
 // Machine is an MCM Machine.
@@ -31,7 +32,9 @@ type Machine struct {
 	ProviderID string
 	Node       string
 	Class      string
-	// Deployment is the name that the Machine's label gives, whether or not that MachineDeployment exists.
+	// Set is the MachineSet that owns the Machine, and NameLabel the MachineDeployment that its label names.
+	Set, NameLabel string
+	// Deployment names the MachineDeployment, whether or not it exists. See Linked.
 	Deployment string
 	// PoolLabel is Gardener's name of the pool, if there is one.
 	PoolLabel string
@@ -52,10 +55,35 @@ type Machine struct {
 	StateLabel  record.State
 	Record      *record.Record
 	RecordError error
+	// Crowded is set if the other annotations leave less than RecordRoom.
+	Crowded bool
+	// Flaw says why the Machine could not be read in full.
+	Flaw error
 }
 
 // Pool names the machines that halt together.
 func (m *Machine) Pool() string { return cmp.Or(m.PoolLabel, m.Deployment, m.Class) }
+
+// UnlinkedPool is the pool's name without the help of the MachineSet. A halt may be stored under it.
+func (m *Machine) UnlinkedPool() string { return cmp.Or(m.PoolLabel, m.NameLabel, m.Class) }
+
+// Linked returns the Machine with the MachineDeployment that owns its set, or else with
+// the one that its label names. set is nil if there is none, or if sets may not be listed.
+func (m *Machine) Linked(set *Set) *Machine {
+	deployment := m.NameLabel
+	if set != nil {
+		deployment = cmp.Or(set.Deployment, deployment)
+	} else if hash := strings.LastIndex(m.Set, "-"); hash > 0 {
+		// MCM names a set after its MachineDeployment. With none, every guard of a rollout would pass.
+		deployment = cmp.Or(deployment, m.Set[:hash])
+	}
+	if deployment == m.Deployment {
+		return m
+	}
+	linked := *m
+	linked.Deployment = deployment
+	return &linked
+}
 
 // OwnRecord returns the record, unless it is about another VM.
 func (m *Machine) OwnRecord() *record.Record {
@@ -65,31 +93,17 @@ func (m *Machine) OwnRecord() *record.Record {
 	return m.Record
 }
 
-// Meta is the part of an object's metadata that is worth decoding.
-type Meta struct {
-	Name              string            `json:"name"`
-	Namespace         string            `json:"namespace"`
-	UID               types.UID         `json:"uid"`
-	ResourceVersion   string            `json:"resourceVersion"`
-	Generation        int64             `json:"generation"`
-	CreationTimestamp time.Time         `json:"creationTimestamp"`
-	DeletionTimestamp *string           `json:"deletionTimestamp"`
-	Labels            map[string]string `json:"labels"`
-	Annotations       map[string]string `json:"annotations"`
-}
-
-// Key returns the object's namespace and name.
-func (m *Meta) Key() types.NamespacedName {
-	return types.NamespacedName{Namespace: m.Namespace, Name: m.Name}
-}
-
 type machineSpecJSON struct {
 	Class        mcm.ClassSpec `json:"class"`
 	ProviderID   string        `json:"providerID"`
 	NodeTemplate struct {
-		Metadata Meta `json:"metadata"`
+		// Not Meta: the CRDs admit anything here, and a bad time would end the decoding.
+		Metadata struct {
+			Labels      map[string]string `json:"labels"`
+			Annotations map[string]string `json:"annotations"`
+		} `json:"metadata"`
 	} `json:"nodeTemplate"`
-	// A string, so that one bad duration cannot fail a whole list.
+	// A string, since the CRDs admit a bad duration too.
 	HealthTimeout        string `json:"healthTimeout"`
 	DisableHealthTimeout bool   `json:"disableHealthTimeout"`
 }
@@ -101,13 +115,13 @@ type MachineJSON struct {
 	Status   struct {
 		CurrentStatus struct {
 			Phase              mcm.MachinePhase `json:"phase"`
-			PreserveExpiryTime *metav1.Time     `json:"preserveExpiryTime"`
+			PreserveExpiryTime string           `json:"preserveExpiryTime"`
 		} `json:"currentStatus"`
 	} `json:"status"`
 }
 
 // View returns the Machine's metadata and view.
-func (j *MachineJSON) View() (*Meta, *Machine) {
+func (j *MachineJSON) View(flaw error) (*Meta, *Machine) {
 	meta, template := &j.Metadata, &j.Spec.NodeTemplate.Metadata
 	m := &Machine{
 		NamespacedName:   meta.Key(),
@@ -116,18 +130,22 @@ func (j *MachineJSON) View() (*Meta, *Machine) {
 		ProviderID:       j.Spec.ProviderID,
 		Node:             meta.Labels[mcm.NodeLabelKey],
 		Class:            j.Spec.Class.Name,
+		Set:              meta.owner("MachineSet"),
+		NameLabel:        meta.Labels[deploymentLabel],
 		Deployment:       meta.Labels[deploymentLabel],
 		PoolLabel:        template.Labels[poolLabel],
 		Phase:            j.Status.CurrentStatus.Phase,
 		Deleting:         meta.DeletionTimestamp != nil,
 		DeletionMark:     machineDeletionMark(meta),
 		Preserve:         meta.Annotations[preserveAnnotation],
-		Preserved:        !j.Status.CurrentStatus.PreserveExpiryTime.IsZero(),
+		Preserved:        j.Status.CurrentStatus.PreserveExpiryTime != "",
 		HealthTimeout:    defaultHealthTimeout,
 		NoHealthTimeout:  j.Spec.DisableHealthTimeout,
 		Settings:         SettingsOf(meta.Annotations),
 		TemplateSettings: SettingsOf(template.Annotations),
 		StateLabel:       record.State(meta.Labels[record.StateLabel]),
+		Crowded:          meta.crowded(),
+		Flaw:             meta.blame("Machine", flaw),
 	}
 	if timeout, err := time.ParseDuration(j.Spec.HealthTimeout); err == nil {
 		m.HealthTimeout = timeout

@@ -2,6 +2,7 @@ package view
 
 import (
 	"slices"
+	"time"
 
 	mcm "github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
 	corev1 "k8s.io/api/core/v1"
@@ -23,6 +24,8 @@ type Node struct {
 	OSImage    string
 	Taints     []Taint
 	Ready      bool
+	// ReadySince is when it last turned Ready.
+	ReadySince time.Time
 	// NetworkUnavailable points at the CNI when the node is not ready.
 	NetworkUnavailable bool
 	HasAgentAnnotation bool
@@ -102,7 +105,7 @@ func (n *Node) readConditions(conditions []corev1.NodeCondition) {
 		}
 		switch condition.Type {
 		case corev1.NodeReady:
-			n.Ready = true
+			n.Ready, n.ReadySince = true, condition.LastTransitionTime.Time
 		case corev1.NodeNetworkUnavailable:
 			n.NetworkUnavailable = true
 		case mcm.NodePreserved:

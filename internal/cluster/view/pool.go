@@ -17,6 +17,8 @@ type Class struct {
 	// Secrets are in the order of merging: a later one's keys win.
 	Secrets  []types.NamespacedName
 	Settings Settings
+	// Flaw says why the class could not be read in full.
+	Flaw error
 }
 
 // ClassJSON decodes a MachineClass.
@@ -29,8 +31,9 @@ type ClassJSON struct {
 }
 
 // View returns the class's metadata and view.
-func (j *ClassJSON) View() (*Meta, *Class) {
+func (j *ClassJSON) View(flaw error) (*Meta, *Class) {
 	c := &Class{NamespacedName: j.Metadata.Key(), Provider: j.Provider, Spec: j.ProviderSpec, Settings: SettingsOf(j.Metadata.Annotations)}
+	c.Flaw = j.Metadata.blame("MachineClass", flaw)
 	for _, ref := range []*corev1.SecretReference{j.SecretRef, j.CredentialsSecretRef} {
 		if ref == nil || ref.Name == "" {
 			continue
@@ -42,6 +45,22 @@ func (j *ClassJSON) View() (*Meta, *Class) {
 		c.Secrets = append(c.Secrets, key)
 	}
 	return &j.Metadata, c
+}
+
+// Set is an MCM MachineSet.
+type Set struct {
+	// Deployment is the MachineDeployment that owns it, if any.
+	Deployment string
+}
+
+// SetJSON decodes a MachineSet.
+type SetJSON struct {
+	Metadata Meta `json:"metadata"`
+}
+
+// View returns the set's metadata and view. The API server lets no flaw into the metadata.
+func (j *SetJSON) View(error) (*Meta, *Set) {
+	return &j.Metadata, &Set{Deployment: j.Metadata.owner("MachineDeployment")}
 }
 
 // Deployment is an MCM MachineDeployment.
@@ -59,8 +78,10 @@ type Deployment struct {
 	PreservesFailed bool
 	// Doomed lists the machines that the autoscaler has asked MCM to delete.
 	Doomed []string
-	// Settings are our annotations on the node template.
-	Settings Settings
+	// OwnSettings and Settings are our annotations on the MachineDeployment and on its node template.
+	OwnSettings, Settings Settings
+	// Flaw says why the MachineDeployment could not be read in full.
+	Flaw error
 }
 
 // DeploymentJSON decodes a MachineDeployment.
@@ -85,7 +106,7 @@ type DeploymentJSON struct {
 }
 
 // View returns the deployment's metadata and view.
-func (j *DeploymentJSON) View() (*Meta, *Deployment) {
+func (j *DeploymentJSON) View(flaw error) (*Meta, *Deployment) {
 	meta, status := &j.Metadata, &j.Status
 	d := &Deployment{
 		NamespacedName:  meta.Key(),
@@ -97,6 +118,8 @@ func (j *DeploymentJSON) View() (*Meta, *Deployment) {
 		Changing:        status.ObservedGeneration > 0 && (status.ObservedGeneration < meta.Generation || status.Replicas != j.Spec.Replicas),
 		PreservesFailed: j.Spec.AutoPreserveFailedMachineMax > 0,
 		Settings:        SettingsOf(j.Spec.Template.Spec.NodeTemplate.Metadata.Annotations),
+		OwnSettings:     SettingsOf(meta.Annotations),
+		Flaw:            meta.blame("MachineDeployment", flaw),
 	}
 	for _, condition := range status.Conditions {
 		d.Frozen = d.Frozen || condition.Type == mcm.MachineDeploymentFrozen && condition.Status == mcm.ConditionTrue

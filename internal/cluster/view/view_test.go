@@ -23,7 +23,7 @@ func TestMachine(t *testing.T) {
 	if err := json.Unmarshal([]byte(machineJSON), &decoded); err != nil {
 		t.Fatal(err)
 	}
-	_, m := decoded.View()
+	_, m := decoded.View(nil)
 	if m.Pool() != "p" || m.HealthTimeout != 20*time.Minute || m.DeletionMark == "" || m.Preserved {
 		t.Errorf("got %+v", m)
 	}
@@ -56,7 +56,7 @@ func FuzzMachine(f *testing.F) {
 		if json.Unmarshal([]byte(text), &decoded) != nil {
 			return
 		}
-		meta, m := decoded.View()
+		meta, m := decoded.View(nil)
 		if _, stored := meta.Annotations[record.Annotation]; stored != (m.Record != nil || m.RecordError != nil) {
 			t.Errorf("a stored record was neither read nor refused: %+v", m)
 		}

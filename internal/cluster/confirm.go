@@ -1,0 +1,98 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+)
+
+const (
+	// trustFor is how long a list or an event shows that a store is current.
+	trustFor       = time.Second
+	confirmTimeout = 10 * time.Second
+)
+
+var errBehind = errors.New("the watch has missed a change")
+
+// Confirm fails unless the store is current. A half-open watch looks just like a quiet one,
+// so after a silence it compares the store with a list. Call it before an irreversible step.
+func (f Informer[T]) Confirm(ctx context.Context, store *Store[T]) error {
+	ctx, cancel := context.WithTimeout(ctx, confirmTimeout)
+	defer cancel()
+	// Callers that come together share one list.
+	store.confirming.Lock()
+	defer store.confirming.Unlock()
+	if err := store.Stale(); err != nil || store.silence() < trustFor {
+		return err
+	}
+	began := time.Now()
+	err := f.compare(ctx, store, len(store.All()))
+	if err == nil {
+		store.hear(began)
+	}
+	return err
+}
+
+// ConfirmOne is Confirm for one object of a resource that has too many to list.
+func (f Informer[T]) ConfirmOne(ctx context.Context, store *Store[T], name string) error {
+	if err := store.Stale(); err != nil || store.silence() < trustFor {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, confirmTimeout)
+	defer cancel()
+	f.FieldSelector = "metadata.name=" + name
+	return f.compare(ctx, store, 1)
+}
+
+// compare has the store listed anew if the API server has later items, or not as many as expected.
+func (f Informer[T]) compare(ctx context.Context, store *Store[T], expected int) error {
+	items, _, err := f.all(ctx)
+	if err != nil {
+		return err
+	}
+	if len(items) == expected && !slices.ContainsFunc(items, func(item Item[T]) bool { return item.follows(store.Item(item.Key)) }) {
+		return nil
+	}
+	err = fmt.Errorf("watch %s: %w", f.Name, errBehind)
+	store.invalidate(err)
+	return err
+}
+
+// Stale returns why the store is not being refreshed, or nil. It sends no request.
+func (t *Store[T]) Stale() error {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return t.stale
+}
+
+func (t *Store[T]) setStale(cause error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.stale = cause
+}
+
+func (t *Store[T]) setRelist(relist context.CancelCauseFunc) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.relist = relist
+}
+
+func (t *Store[T]) invalidate(cause error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.relist != nil {
+		t.stale = cause
+		t.relist(errBehind)
+	}
+}
+
+func (t *Store[T]) hear(at time.Time) { t.heard.Store(&at) }
+
+func (t *Store[T]) silence() time.Duration {
+	if at := t.heard.Load(); at != nil {
+		return time.Since(*at)
+	}
+	return trustFor
+}
