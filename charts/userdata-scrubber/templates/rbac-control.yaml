@@ -14,7 +14,7 @@ rules:
   resources: [machines]
   verbs: [get, list, watch, patch]
 - apiGroups: [machine.sapcloud.io]
-  resources: [machineclasses, machinedeployments]
+  resources: [machineclasses, machinesets, machinedeployments]
   verbs: [list, watch]
 - apiGroups: [""]
   resources: [secrets]
