@@ -57,7 +57,7 @@ func UserWorkloads(zones, nodes int, slow time.Duration) []Workload {
 		{Name: "db", Kind: StatefulSet, VolumeZones: volumes, MilliCPU: 400, Budget: true, Pods: PodBehavior{StartTime: slow / 2, EndTime: slow / 4}},
 		{Name: "queue", Replicas: 2, MilliCPU: 100, Pods: PodBehavior{EndTime: slow / 2}, Edits: []PodEdit{GracePeriod(2 * time.Minute)}},
 		{Name: "dashboard", Replicas: 1, MilliCPU: 100, Pods: PodBehavior{StartTime: slow / 4}},
-		{Name: "worker", Replicas: 5*nodes - 7, MilliCPU: 500, Pods: PodBehavior{StartTime: slow / 4}},
+		{Name: "worker", Replicas: 6*nodes - 8, MilliCPU: 500, Pods: PodBehavior{StartTime: slow / 4}},
 	}
 }
 

@@ -136,6 +136,9 @@ func (u *Uptime) checkStop(m *Machine) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	for _, w := range u.workloads {
+		if _, exists := u.env.workloads.Load(w.Name); !exists {
+			continue
+		}
 		for _, since := range w.unschedulable {
 			if w.evictedFrom == m.NodeName && time.Since(since) > justNow {
 				u.breach("%s was stopped while the one pod of %s, evicted from it, had nowhere to go", m.Name, w.Name)

@@ -40,3 +40,10 @@ func UserData() []byte {
 	script.WriteString("\nsystemctl daemon-reload\nsystemctl enable --now gardener-node-init.service\n")
 	return []byte(script.String())
 }
+
+// GuardedUserData is UserData with the guard of newer machines, which runs it only once. Nothing in it is risky.
+func GuardedUserData() []byte {
+	const applied = "/var/lib/osc/provision-osc-applied"
+	shebang, rest, _ := strings.Cut(string(UserData()), "\n")
+	return fmt.Appendf(nil, "%s\nif [ -f %[2]q ]; then\n  exit 0\nfi\n%smkdir -p /var/lib/osc\ntouch %[2]q\n", shebang, applied, rest)
+}
