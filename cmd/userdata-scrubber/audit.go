@@ -22,7 +22,6 @@ const exitFindings exitStatus = 1
 
 type auditFlags struct {
 	audit.Options
-	limitFlags
 	output                        string
 	findings                      []string
 	allNamespaces, failOnFindings bool
@@ -56,7 +55,7 @@ The exit status is 0; or 1 with --fail-on-findings if there are any; or 2 if som
 	flags.StringSliceVar(&f.findings, "finding", nil, "only machines with this `finding`: "+strings.Join(report.Names(report.Findings), ", ")+"; repeatable")
 	flags.BoolVar(&f.failOnFindings, "fail-on-findings", false, "exit with 1 if a listed machine has a finding")
 	flags.BoolVar(&f.Thorough, "thorough", false, "also check stop protection on AWS and the guest agent on Azure, with more calls for each VM")
-	f.bind(cmd)
+	shared.bindPlanFlags(cmd)
 	for flag, choices := range map[string][]string{
 		"output": report.Names(report.Outputs), "finding": report.Names(report.Findings), "pool": nil, "selector": nil,
 	} {
@@ -91,7 +90,7 @@ func (f *auditFlags) run(cmd *cobra.Command, shared *sharedFlags) error {
 	if err != nil {
 		return err
 	}
-	source, err := f.source(shared, nil)
+	source, err := shared.source(nil)
 	if err != nil {
 		return err
 	}

@@ -7,10 +7,6 @@ import (
 )
 
 func explainCommand(shared *sharedFlags) *cobra.Command {
-	var (
-		f      limitFlags
-		dryRun bool
-	)
 	cmd := &cobra.Command{
 		Use:   "explain MACHINE",
 		Short: "Show a machine's policy, every check on it, and what happens next",
@@ -25,15 +21,14 @@ Give it the controller's --default, --startup-taint and other flags, which it ca
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			source, err := f.source(shared, nil)
+			source, err := shared.source(nil)
 			if err != nil {
 				return err
 			}
-			source.Settings.DryRun = dryRun
 			return explain.Machine(cmd.Context(), cmd.OutOrStdout(), source, args[0])
 		},
 	}
-	f.bind(cmd)
-	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "as given to run")
+	shared.bindPlanFlags(cmd)
+	cmd.Flags().BoolVar(&shared.settings.DryRun, "dry-run", false, "as given to run")
 	return cmd
 }

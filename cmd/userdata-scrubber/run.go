@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"runtime"
 	"time"
@@ -15,15 +14,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
-	"github.com/userdata-scrubber/userdata-scrubber/internal/controller/restart"
-	"github.com/userdata-scrubber/userdata-scrubber/internal/plan"
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/controller"
 )
 
 type runFlags struct {
-	limits         limitFlags
-	dryRun         bool
-	settle         time.Duration
 	options        controller.Options
 	logs           logFlags
 	leaderElect    bool
@@ -47,12 +41,13 @@ func runCommand(shared *sharedFlags) *cobra.Command {
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error { return f.run(command.Context(), shared) },
 	}
-	flags := command.Flags()
-	flags.BoolVar(&f.dryRun, "dry-run", false, "treat every enforce as dry-run")
-	flags.DurationVar(&f.settle, "settle", plan.DefaultSettings().Settle, "how long a node must have been bootstrapped without a break")
-	f.limits.bind(command)
-	flags.DurationVar(&f.options.DrainTimeout, "drain-timeout", 10*time.Minute, "how long a drain may take before it is undone")
-	flags.DurationVar(&f.options.PollInterval, "restart-poll-interval", 2*time.Second, "how often a restart looks at its drain, VM or node")
+	flags, settings := command.Flags(), &shared.settings
+	flags.BoolVar(&settings.DryRun, "dry-run", false, "treat every enforce as dry-run")
+	flags.DurationVar(&settings.Settle, "settle", settings.Settle, "how long a node must have been bootstrapped without a break")
+	shared.bindPlanFlags(command)
+	flags.DurationVar(&settings.DrainTimeout, "drain-timeout", settings.DrainTimeout, "how long a drain may take before it is undone")
+	flags.DurationVar(&settings.BalancerDelay, "balancer-delay", settings.BalancerDelay, "how long before its stop a node leaves the load balancers; 0 leaves it in")
+	flags.DurationVar(&f.options.PollInterval, "restart-poll-interval", controller.DefaultPollInterval, "how often a restart looks at its drain, VM or node")
 	flags.BoolVar(&f.leaderElect, "leader-elect", true, "act only while holding the Lease "+controller.Name)
 	flags.DurationVar(&f.leaseDuration, "leader-elect-lease-duration", 15*time.Second, "how long a standby waits for a leader that has gone silent")
 	flags.StringVar(&f.metricsAddress, "metrics-bind-address", ":8080", "where /metrics is served; 0 is off")
@@ -63,16 +58,12 @@ func runCommand(shared *sharedFlags) *cobra.Command {
 
 func (f *runFlags) validate() error {
 	switch {
-	case f.settle < 0:
-		return errors.New("--settle must not be negative")
-	case f.options.DrainTimeout <= 0:
-		return errors.New("--drain-timeout must be positive")
-	case f.options.PollInterval <= 0 || f.options.PollInterval > restart.MaxPollInterval:
-		return fmt.Errorf("--restart-poll-interval must be positive, and at most %s", restart.MaxPollInterval)
+	case f.options.PollInterval == 0:
+		return errors.New("--restart-poll-interval must be positive")
 	case f.leaseDuration < time.Second:
 		return errors.New("--leader-elect-lease-duration must be at least 1s")
 	}
-	return nil
+	return f.options.Validate()
 }
 
 func (f *runFlags) run(ctx context.Context, shared *sharedFlags) error {
@@ -85,11 +76,10 @@ func (f *runFlags) run(ctx context.Context, shared *sharedFlags) error {
 	}
 	f.options.Metrics = controller.NewMetrics()
 	f.options.Self = types.NamespacedName{Namespace: os.Getenv("POD_NAMESPACE"), Name: os.Getenv("POD_NAME")}
-	source, err := f.limits.source(shared, f.options.Metrics.ObserveCall)
+	source, err := shared.source(f.options.Metrics.ObserveCall)
 	if err != nil {
 		return err
 	}
-	source.Settings.DryRun, source.Settings.Settle = f.dryRun, f.settle
 
 	logger := f.logs.install()
 	mgr, err := manager.New(source.Control.Config, manager.Options{
@@ -116,7 +106,7 @@ func (f *runFlags) run(ctx context.Context, shared *sharedFlags) error {
 	if err != nil {
 		return err
 	}
-	logger.Info("Starting", "version", buildVersion(), "namespace", source.Namespace, "dryRun", f.dryRun)
+	logger.Info("Starting", "version", buildVersion(), "namespace", source.Namespace, "dryRun", source.Settings.DryRun)
 	err = mgr.Start(ctx)
 	scrubber.Finish(context.WithoutCancel(ctx))
 	return err

@@ -9,14 +9,9 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/userdata-scrubber/userdata-scrubber/internal/bootstrap"
-	"github.com/userdata-scrubber/userdata-scrubber/internal/cluster"
-	"github.com/userdata-scrubber/userdata-scrubber/internal/plan"
-	"github.com/userdata-scrubber/userdata-scrubber/internal/policy"
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/cloud"
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/cloud/aws"
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/cloud/azure"
@@ -31,8 +26,8 @@ const inClusterConfig = "inClusterConfig"
 type sharedFlags struct {
 	controlKubeconfig, targetKubeconfig string
 	namespace                           string
-	defaults, startupTaints             []string
-	agentAnnotation                     string
+	defaults                            []string
+	settings                            provider.Settings
 	cloudQPS                            float64
 
 	awsEndpoint, gcpEndpoint, azureEndpoint, azureAuthority baseURL
@@ -40,12 +35,13 @@ type sharedFlags struct {
 
 func (f *sharedFlags) bind(root *cobra.Command) {
 	flags := root.PersistentFlags()
+	f.settings = provider.DefaultSettings()
 	flags.StringVar(&f.controlKubeconfig, "control-kubeconfig", "", "kubeconfig of the cluster with the Machines, or "+inClusterConfig+" (default: the usual kubeconfig)")
 	flags.StringVar(&f.targetKubeconfig, "target-kubeconfig", "", "kubeconfig of the cluster with the Nodes, or "+inClusterConfig+" (default: the control cluster)")
 	flags.StringVarP(&f.namespace, "namespace", "n", "", "namespace of the Machines (default: that of the kubeconfig's context, or the pod's)")
 	flags.StringArrayVar(&f.defaults, "default", nil, "`KEY=VALUE` of a setting for machines that do not set it, such as mode=dry-run; repeatable")
-	flags.StringSliceVar(&f.startupTaints, "startup-taint", nil, "a startup taint's `key` beyond the built-in ones, where a trailing * matches a prefix; repeatable")
-	flags.StringVar(&f.agentAnnotation, "agent-annotation", bootstrap.DefaultAgentAnnotation, "Node annotation that shows that the agent has applied its configuration; empty for none")
+	flags.StringSliceVar(&f.settings.Gate.StartupTaints, "startup-taint", nil, "a startup taint's `key` beyond the built-in ones, where a trailing * matches a prefix; repeatable")
+	flags.StringVar(&f.settings.Gate.AgentAnnotation, "agent-annotation", f.settings.Gate.AgentAnnotation, "Node annotation that shows that the agent has applied its configuration; empty for none")
 	flags.Float64Var(&f.cloudQPS, "cloud-qps", 10, "calls a second to each cloud account; 0 is no limit")
 	flags.Var(&f.awsEndpoint, "aws-endpoint", "base URL of EC2 and STS")
 	flags.Var(&f.gcpEndpoint, "gcp-endpoint", "base URL of Compute Engine, to which /compute/v1/ is appended")
@@ -53,48 +49,42 @@ func (f *sharedFlags) bind(root *cobra.Command) {
 	flags.Var(&f.azureAuthority, "azure-authority", "base URL of Microsoft Entra; turns instance discovery off")
 }
 
+// bindPlanFlags adds those flags of run that change a plan. audit and explain take them too, to foresee it.
+func (f *sharedFlags) bindPlanFlags(command *cobra.Command) {
+	s, flags := &f.settings, command.Flags()
+	flags.IntVar(&s.MaxConcurrentRestarts, "max-concurrent-restarts", s.MaxConcurrentRestarts, "how many machines the controller may be restarting at once; 0 allows none")
+	flags.DurationVar(&s.RestartTimeout, "restart-timeout", s.RestartTimeout, "how long after the stop a node must be back, or the controller halts its pool")
+	flags.BoolVar(&s.NodeWipe, "node-wipe", false, "carry out guest-copies: wipe with a pod on the node; needs the DaemonSet of the chart value nodeWipe.enabled")
+}
+
 // source checks the flags and makes the clients. It sends no request. observe may be nil.
 func (f *sharedFlags) source(observe cloud.Observer) (*provider.Source, error) {
-	s := &provider.Source{Settings: plan.DefaultSettings()}
-	var err error
-	if s.Defaults, err = policy.ParseDefaults(f.defaults); err != nil {
-		return nil, err
-	}
-	if s.Settings.Gate.StartupTaints, err = bootstrap.ParseStartupTaints(f.startupTaints); err != nil {
-		return nil, err
-	}
-	s.Settings.Gate.AgentAnnotation = strings.TrimSpace(f.agentAnnotation)
-	if key := s.Settings.Gate.AgentAnnotation; key != "" && len(validation.IsQualifiedName(strings.ToLower(key))) > 0 {
-		return nil, fmt.Errorf("--agent-annotation %q is not an annotation key", key)
-	}
 	if f.cloudQPS < 0 || math.IsNaN(f.cloudQPS) || math.IsInf(f.cloudQPS, 0) {
 		return nil, errors.New("--cloud-qps must be a number of 0 or more")
 	}
 	caller := cloud.NewCaller(f.cloudQPS, observe)
-	s.Drivers = []cloud.Driver{
+	config := provider.Config{Defaults: f.defaults, Settings: f.settings, Drivers: []cloud.Driver{
 		aws.New(caller, string(f.awsEndpoint)),
 		azure.New(caller, string(f.azureEndpoint), string(f.azureAuthority)),
 		gcp.New(caller, string(f.gcpEndpoint)),
-	}
+	}}
 
 	var namespace string
-	if s.Control, namespace, err = connect(f.controlKubeconfig); err != nil {
+	var err error
+	if config.Control, namespace, err = loadKubeconfig(f.controlKubeconfig); err != nil {
 		return nil, fmt.Errorf("--control-kubeconfig: %w", err)
 	}
-	s.Namespace = cmp.Or(strings.ToLower(strings.TrimSpace(f.namespace)), namespace)
-	if len(validation.IsDNS1123Label(s.Namespace)) > 0 {
-		return nil, fmt.Errorf("--namespace %q is not a namespace's name", s.Namespace)
-	}
-	if s.Target = s.Control; f.targetKubeconfig != "" {
-		if s.Target, _, err = connect(f.targetKubeconfig); err != nil {
+	config.Namespace = cmp.Or(strings.ToLower(strings.TrimSpace(f.namespace)), namespace)
+	if f.targetKubeconfig != "" {
+		if config.Target, _, err = loadKubeconfig(f.targetKubeconfig); err != nil {
 			return nil, fmt.Errorf("--target-kubeconfig: %w", err)
 		}
 	}
-	return s, nil
+	return provider.New(config)
 }
 
-// connect returns the cluster of a kubeconfig, and its default namespace.
-func connect(kubeconfig string) (*cluster.Client, string, error) {
+// loadKubeconfig returns the cluster of a kubeconfig, and its default namespace.
+func loadKubeconfig(kubeconfig string) (*rest.Config, string, error) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	if rules.ExplicitPath = strings.TrimSpace(kubeconfig); strings.EqualFold(rules.ExplicitPath, inClusterConfig) {
 		// With no file to load, the loader turns to the pod's service account.
@@ -120,8 +110,7 @@ func connect(kubeconfig string) (*cluster.Client, string, error) {
 		return nil, "", err
 	}
 	config.UserAgent = "userdata-scrubber/" + buildVersion()
-	client, err := cluster.Connect(config)
-	return client, namespace, err
+	return config, namespace, nil
 }
 
 // baseURL is a flag that takes an HTTP or HTTPS URL.

@@ -28,6 +28,8 @@ type Pair struct {
 	Node    *view.Node
 	// SameInstance is set if the two provider IDs name one VM.
 	SameInstance bool
+	// NodesUnknown is set where the target cluster has not been read, and NoDriver where nothing can compare the IDs.
+	NodesUnknown, NoDriver bool
 }
 
 // Condition is one thing that must hold.
@@ -35,8 +37,7 @@ type Condition struct {
 	Name string
 	// AboutNode is set where the condition cannot be judged without the target cluster.
 	AboutNode bool
-	// Unmet returns the zero Outcome if the condition holds. Those after NodeExists need a Node.
-	Unmet func(Gate, Pair) record.Outcome
+	Check     func(Gate, Pair) record.Verdict
 }
 
 // Conditions are in the order in which a machine meets them.
@@ -49,50 +50,54 @@ var Conditions = []Condition{
 	{"AgentAnnotation", true, Gate.agentAnnotation},
 }
 
-// Unmet returns the first condition that does not hold, or the zero Outcome.
-func (g Gate) Unmet(pair Pair) record.Outcome {
+// Check returns the verdict of the first condition that fails. If none does, it is unknown if any is.
+func (g Gate) Check(pair Pair) (verdict record.Verdict) {
 	for _, condition := range Conditions {
-		if outcome := condition.Unmet(g, pair); !outcome.IsZero() {
-			return outcome
+		switch v := condition.Check(g, pair); v.Result {
+		case record.Fail:
+			return v
+		case record.Unknown:
+			verdict = v
 		}
 	}
-	return record.Outcome{}
+	return verdict
 }
 
 // Up reports whether a Node is Ready with no startup taint.
 func (g Gate) Up(node *view.Node) bool {
-	return node.Ready && g.noStartupTaint(Pair{Node: node}).IsZero()
+	return node.Ready && g.noStartupTaint(Pair{Node: node}).Result == record.Pass
 }
 
-func (g Gate) machineRunning(p Pair) record.Outcome {
+func (g Gate) machineRunning(p Pair) record.Verdict {
 	switch {
 	case p.Machine.Deleting:
 		return waiting(record.MachineNotRunning, "The Machine is being deleted, and its userdata goes with it.")
 	case p.Machine.Phase == mcm.MachineRunning:
-		return record.Outcome{}
+		return record.Verdict{}
 	}
 	// MCM keeps a Machine Pending for faults of its Node, which say more.
-	cause := "If this lasts, see its status.lastOperation."
-	if p.Node != nil {
-		cause = cmp.Or(g.noStartupTaint(p).Message, g.nodeReady(p).Message, cause)
-	}
+	cause := cmp.Or(g.noStartupTaint(p).Message, g.nodeReady(p).Message, "If this lasts, see its status.lastOperation.")
 	return waiting(record.MachineNotRunning, "The Machine is %s, not Running. %s", cmp.Or(p.Machine.Phase, "being created"), cause)
 }
 
-func (Gate) nodeExists(p Pair) record.Outcome {
+func (Gate) nodeExists(p Pair) record.Verdict {
 	switch {
 	case p.Machine.Node == "":
 		return waiting(record.NodeMissing, "The Machine has no label %q yet. MCM sets it when it has created the VM.", mcm.NodeLabelKey)
+	case p.NodesUnknown:
+		return unknown
 	case p.Node == nil:
 		return waiting(record.NodeMissing, "Node %s has not registered. If this lasts, check its kubelet, and --target-kubeconfig.", p.Machine.Node)
 	}
-	return record.Outcome{}
+	return record.Verdict{}
 }
 
-func (g Gate) sameInstance(p Pair) record.Outcome {
+func (g Gate) sameInstance(p Pair) record.Verdict {
 	switch {
+	case p.Node == nil || p.NoDriver:
+		return unknown
 	case p.SameInstance:
-		return record.Outcome{}
+		return record.Verdict{}
 	case p.Node.ProviderID != "":
 		return waiting(record.NodeMismatch, "Node %s is instance %s, but the Machine is %s. Check --target-kubeconfig, and for a Node left by an earlier VM.",
 			p.Node.Name, p.Node.ProviderID, cmp.Or(p.Machine.ProviderID, "none"))
@@ -101,33 +106,43 @@ func (g Gate) sameInstance(p Pair) record.Outcome {
 	return cmp.Or(g.noStartupTaint(p), waiting(record.NodeMismatch, "Node %s has no provider ID yet. %s", p.Node.Name, cloudControllerAdvice))
 }
 
-func (Gate) nodeReady(p Pair) record.Outcome {
+func (Gate) nodeReady(p Pair) record.Verdict {
 	switch {
+	case p.Node == nil:
+		return unknown
 	case p.Node.Ready:
-		return record.Outcome{}
+		return record.Verdict{}
 	case p.Node.NetworkUnavailable:
 		return waiting(record.NodeNotReady, "Node %s is not Ready and reports NetworkUnavailable. %s", p.Node.Name, cniAdvice)
 	}
 	return waiting(record.NodeNotReady, "Node %s is not Ready. %s", p.Node.Name, kubeletAdvice)
 }
 
-func (g Gate) noStartupTaint(p Pair) record.Outcome {
+func (g Gate) noStartupTaint(p Pair) record.Verdict {
+	if p.Node == nil {
+		return unknown
+	}
 	if key, advice, found := g.startupTaint(p.Node); found {
 		return waiting(record.StartupTaint, "Node %s still has the startup taint %s. %s", p.Node.Name, key, advice)
 	}
-	return record.Outcome{}
+	return record.Verdict{}
 }
 
-func (g Gate) agentAnnotation(p Pair) record.Outcome {
-	if p.Node.HasAgentAnnotation {
-		return record.Outcome{}
+func (g Gate) agentAnnotation(p Pair) record.Verdict {
+	switch {
+	case p.Node == nil:
+		return unknown
+	case p.Node.HasAgentAnnotation:
+		return record.Verdict{}
 	}
 	return waiting(record.AgentAnnotationMissing, "Node %s lacks the annotation %s. gardener-node-agent sets it when it has applied the node's configuration: "+
 		"see its journal on the node, or set --agent-annotation for another agent.", p.Node.Name, g.AgentAnnotation)
 }
 
-func waiting(reason record.Reason, format string, args ...any) record.Outcome {
-	return record.Outcomef(record.Waiting, reason, format, args...)
+var unknown = record.Verdict{Result: record.Unknown}
+
+func waiting(reason record.Reason, format string, args ...any) record.Verdict {
+	return record.Failf(record.Waiting, reason, format, args...)
 }
 
 // ParseStartupTaints checks and trims the values of --startup-taint.

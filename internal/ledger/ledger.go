@@ -40,6 +40,8 @@ type Ledger struct {
 	Restarts map[string]Entry `json:"restarts,omitempty"`
 	// Halts holds the bad restarts that no one has resumed, by Machine name.
 	Halts map[string]Halt `json:"halts,omitempty"`
+	// RejoinedAt is when a restarted node was last given back to the load balancers.
+	RejoinedAt time.Time `json:"rejoinedAt,omitzero"`
 	// Wipes holds the node wipes under way, by Machine name. An entry goes only after our label is off its Node.
 	Wipes map[string]Wipe `json:"wipes,omitempty"`
 }
@@ -64,8 +66,8 @@ type Halt struct {
 	Pool    string    `json:"pool"`
 	Message string    `json:"message"`
 	Since   time.Time `json:"since"`
-	// HoldsPlace is set while the node has not come back, which counts against the limit on concurrent restarts.
-	HoldsPlace bool `json:"holdsPlace,omitempty"`
+	// HoldsSlot is set while the node has not come back, which counts against the limit on concurrent restarts.
+	HoldsSlot bool `json:"holdsPlace,omitempty"`
 }
 
 // Parse reads the ConfigMap's entry. An empty one is an empty ledger.
@@ -83,6 +85,7 @@ func Parse(text string) (*Ledger, error) {
 // Clone returns a copy whose maps can be changed.
 func (l *Ledger) Clone() *Ledger {
 	c := &Ledger{Version: record.Version, Pauses: map[Holder]time.Time{}, Restarts: map[string]Entry{}, Halts: map[string]Halt{}, Wipes: map[string]Wipe{}}
+	c.RejoinedAt = l.RejoinedAt
 	maps.Copy(c.Pauses, l.Pauses)
 	maps.Copy(c.Restarts, l.Restarts)
 	maps.Copy(c.Halts, l.Halts)
@@ -123,25 +126,33 @@ func (l *Ledger) HaltedPools() []string {
 	return slices.Compact(pools)
 }
 
-// Resume lifts a pool's halts, which frees the places that they hold.
+// Resume lifts a pool's halts, which frees the slots that they hold.
 func (l *Ledger) Resume(pool string) {
 	maps.DeleteFunc(l.Halts, func(_ string, halt Halt) bool { return halt.Pool == pool })
 }
 
-// Places returns how many Machines count against the limit on concurrent restarts.
-func (l *Ledger) Places() int {
-	places := len(l.Restarts)
-	for machine, halt := range l.Halts {
-		if _, counted := l.Restarts[machine]; halt.HoldsPlace && !counted {
-			places++
-		}
+// HoldSlot says whether the bad restart of a Machine, if there is one, counts against the limit on concurrent restarts.
+func (l *Ledger) HoldSlot(machine string, hold bool) {
+	if halt, halted := l.Halts[machine]; halted {
+		halt.HoldsSlot = hold
+		l.Halts[machine] = halt
 	}
-	return places
 }
 
-// HoldsPlace reports whether a node of the pool that did not come back counts against that limit.
-func (l *Ledger) HoldsPlace(pool string) bool {
-	return slices.ContainsFunc(slices.Collect(maps.Values(l.Halts)), func(halt Halt) bool { return halt.Pool == pool && halt.HoldsPlace })
+// SlotsTaken returns how many Machines count against the limit on concurrent restarts.
+func (l *Ledger) SlotsTaken() int {
+	slots := len(l.Restarts)
+	for machine, halt := range l.Halts {
+		if _, counted := l.Restarts[machine]; halt.HoldsSlot && !counted {
+			slots++
+		}
+	}
+	return slots
+}
+
+// HoldsSlot reports whether a node of the pool that did not come back counts against that limit.
+func (l *Ledger) HoldsSlot(pool string) bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(l.Halts)), func(halt Halt) bool { return halt.Pool == pool && halt.HoldsSlot })
 }
 
 // Restarting reports whether a restart of the node is under way.

@@ -43,7 +43,7 @@ func TestVersion1IsReadWhole(t *testing.T) {
 			if entry := l.Restarts[stopped]; entry.Step != record.Write || entry.StopAt.IsZero() || entry.Instance == "" || !l.Restarting(entry.Node) {
 				t.Errorf("the restart was read as %+v", entry)
 			}
-			if machine, halt, halted := l.HaltOf("batch"); !halted || machine != lost || !halt.HoldsPlace {
+			if machine, halt, halted := l.HaltOf("batch"); !halted || machine != lost || !halt.HoldsSlot {
 				t.Errorf("the halt was read as %s %+v", machine, halt)
 			}
 			if l.Pauses[ledger.Operator].IsZero() {
@@ -69,15 +69,15 @@ func TestPlaces(t *testing.T) {
 		{"a halt whose node is back holds none", func(l *ledger.Ledger) { l.Halts[lost] = ledger.Halt{Pool: "batch"} }, 1, []string{"batch"}},
 		{
 			"a bad restart that is still ending holds only one",
-			func(l *ledger.Ledger) { l.Halts[stopped] = ledger.Halt{Pool: "web", HoldsPlace: true} },
+			func(l *ledger.Ledger) { l.Halts[stopped] = ledger.Halt{Pool: "web", HoldsSlot: true} },
 			2, []string{"batch", "web"},
 		},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			l := parse(t, fixture(t))
 			tc.change(l)
-			if l.Places() != tc.places || !slices.Equal(l.HaltedPools(), tc.halted) {
-				t.Errorf("places %v and halted pools %v, want %v and %v", l.Places(), l.HaltedPools(), tc.places, tc.halted)
+			if l.SlotsTaken() != tc.places || !slices.Equal(l.HaltedPools(), tc.halted) {
+				t.Errorf("places %v and halted pools %v, want %v and %v", l.SlotsTaken(), l.HaltedPools(), tc.places, tc.halted)
 			}
 		})
 	}
@@ -87,7 +87,7 @@ func TestAnEmptiedLedgerCanBeUsed(t *testing.T) {
 	for _, text := range []string{"", " \r\n", `{"version":1}`, `{"version":1,"pauses":null}`} {
 		l := parse(t, text)
 		l.Pause(ledger.Operator, time.Now())
-		if len(l.Pauses) != 1 || l.Places() > 0 {
+		if len(l.Pauses) != 1 || l.SlotsTaken() > 0 {
 			t.Errorf("%q became %+v", text, l)
 		}
 	}
@@ -124,7 +124,7 @@ func FuzzParse(f *testing.F) {
 			return // Go reads zone offsets that it refuses to write
 		}
 		again := parse(t, first)
-		if second, err := again.Encode(); err != nil || second != first || again.Places() != l.Places() {
+		if second, err := again.Encode(); err != nil || second != first || again.SlotsTaken() != l.SlotsTaken() {
 			t.Errorf("%s became %s (%v)", first, second, err)
 		}
 	})

@@ -16,10 +16,12 @@ type Fleet struct {
 	sick map[string][]string
 	// open holds the Ready, uncordoned nodes.
 	open []*view.Node
+	// restarting names the machines whose records show a restart under way.
+	restarting []string
 }
 
-// Muster summarises the machines of one namespace and the nodes of their cluster.
-func Muster(machines []*view.Machine, nodes []*view.Node) *Fleet {
+// NewFleet summarises the machines of one namespace and the nodes of their cluster.
+func NewFleet(machines []*view.Machine, nodes []*view.Node) *Fleet {
 	f := &Fleet{sick: map[string][]string{}}
 	ready := make(map[string]bool, len(nodes))
 	for _, node := range nodes {
@@ -29,6 +31,9 @@ func Muster(machines []*view.Machine, nodes []*view.Node) *Fleet {
 		}
 	}
 	for _, m := range machines {
+		if m.OwnRecord().UnderWay() {
+			f.restarting = append(f.restarting, m.Name)
+		}
 		if m.Deleting || m.Phase != mcm.MachineRunning || !ready[m.Node] {
 			f.sick[m.Pool()] = append(f.sick[m.Pool()], m.Name)
 		}
@@ -37,6 +42,20 @@ func Muster(machines []*view.Machine, nodes []*view.Node) *Fleet {
 		slices.Sort(names)
 	}
 	return f
+}
+
+// SlotsTaken returns how many machines count against the limit on concurrent restarts.
+// The records count too, so that the limit holds when someone deletes the ledger. f may be nil.
+func (f *Fleet) SlotsTaken(l *ledger.Ledger) int {
+	taken := l.SlotsTaken()
+	if f != nil {
+		for _, name := range f.restarting {
+			if _, listed := l.Restarts[name]; !listed {
+				taken++
+			}
+		}
+	}
+	return taken
 }
 
 // unhealthy names a sick machine of the same pool. Those that we are restarting count against the limit instead.

@@ -59,7 +59,7 @@ func TestNotNow(t *testing.T) {
 		return func(in *Input) {
 			m, n := machine("b"), node("b")
 			edit(m, n)
-			in.Fleet = Muster([]*view.Machine{in.Machine, m}, []*view.Node{in.Node, n})
+			in.Fleet = NewFleet([]*view.Machine{in.Machine, m}, []*view.Node{in.Node, n})
 		}
 	}
 	pending := neighbour(func(m *view.Machine, _ *view.Node) { m.Phase = mcm.MachinePending })
@@ -78,12 +78,15 @@ func TestNotNow(t *testing.T) {
 		}
 	}
 	check(t, map[string]decision{
-		"paused":                       restarting("Waiting/Paused", func(in *Input) { in.Ledger.Pause("gardener", noon) }),
-		"a pause spares live scrubs":   {gcp(script), func(in *Input) { in.Ledger.Pause("gardener", noon) }, "Write"},
-		"an unreadable ledger":         restarting("Waiting/Paused", func(in *Input) { in.Ledger, in.LedgerError = nil, errors.New("x") }),
-		"its pool halted":              restarting("Waiting/PoolHalted", halt(ledger.Halt{Pool: "pool"})),
-		"another pool halted":          restarting("Restart", halt(ledger.Halt{Pool: "other"})),
-		"another pool's node lost":     restarting("Waiting/RestartLimit", halt(ledger.Halt{Pool: "other", HoldsPlace: true})),
+		"paused":                     restarting("Waiting/Paused", func(in *Input) { in.Ledger.Pause("gardener", noon) }),
+		"a pause spares live scrubs": {gcp(script), func(in *Input) { in.Ledger.Pause("gardener", noon) }, "Write"},
+		"an unreadable ledger":       restarting("Waiting/Paused", func(in *Input) { in.Ledger, in.LedgerError = nil, errors.New("x") }),
+		"its pool halted":            restarting("Waiting/PoolHalted", halt(ledger.Halt{Pool: "pool"})),
+		"another pool halted":        restarting("Restart", halt(ledger.Halt{Pool: "other"})),
+		"another pool's node lost":   restarting("Waiting/RestartLimit", halt(ledger.Halt{Pool: "other", HoldsSlot: true})),
+		"a restart that only its record shows": restarting("Waiting/RestartLimit", neighbour(func(m *view.Machine, _ *view.Node) {
+			m.Record = &record.Record{Instance: m.ProviderID, Restart: &record.Restart{Step: record.Start}}
+		})),
 		"the limit reached":            restarting("Waiting/RestartLimit", another("c")),
 		"none allowed, in mid-drain":   restarting("Waiting/RestartLimit", func(in *Input) { in.MaxConcurrentRestarts, in.UnderWay = 0, true }),
 		"preserved by annotation":      restarting("Waiting/Preserved", func(in *Input) { in.Machine.Preserve = "when-failed" }),

@@ -9,53 +9,49 @@ import (
 	"github.com/userdata-scrubber/userdata-scrubber/internal/record"
 )
 
-// NotNow holds the guards that pass with time. They need Input.Node. Those that
-// last come first, so that a waiting machine's record does not change with each
-// restart of another.
+// NotNow holds the guards that pass with time. Those that last come first, so
+// that a waiting machine's record does not change with each restart of another.
 var NotNow = []Guard{
 	{"NotPaused", notPaused},
 	{"PoolNotHalted", poolNotHalted},
 	{"InWindow", inWindow},
-	{"NotPreserved", notPreserved},
-	{"NotUpdatingInPlace", notUpdatingInPlace},
+	{"NotPreserved", onNode(notPreserved)},
+	{"NotUpdatingInPlace", onNode(notUpdatingInPlace)},
 	{"PoolSteady", poolSteady},
-	{"NotMarkedForDeletion", notMarkedForDeletion},
-	{"NotCordoned", notCordoned},
+	{"NotMarkedForDeletion", onNode(notMarkedForDeletion)},
+	{"NotCordoned", onNode(notCordoned)},
 	{"DrainCanFinish", drainCanFinish},
-	{"PlaceFree", placeFree},
-	{"OtherNodeReady", otherNodeReady},
+	{"PlaceFree", slotFree},
+	{"OtherNodeReady", onNode(otherNodeReady)},
+	{"BalancersCanSpare", onNode(balancersCanSpare)},
 	{"PoolHealthy", poolHealthy},
 }
 
-// firstHold returns the report of the first NotNow guard that holds, or the zero Plan.
-func (in Input) firstHold() Plan {
-	for _, guard := range NotNow {
-		outcome := guard.Unmet(in)
-		if outcome.IsZero() {
-			continue
-		}
-		p := in.report(outcome)
-		switch {
-		case outcome.Reason == record.OutsideWindow:
-			p.RetryAt = in.Policy.Window.NextOpen(in.Now)
-		case p.Record.NotBefore.After(in.Now):
-			p.RetryAt = p.Record.NotBefore
-		}
-		return p
-	}
-	return Plan{}
+// Fleeting reports whether a reason for waiting can come and go with each restart of another machine.
+func Fleeting(reason record.Reason) bool {
+	return slices.Contains([]record.Reason{record.RestartLimit, record.NoOtherNode, record.PoolUnhealthy, record.ClusterUnhealthy, record.WorkloadsRecovering}, reason)
 }
 
-func waiting(reason record.Reason, format string, args ...any) record.Outcome {
-	return record.Outcomef(record.Waiting, reason, format, args...)
+// hold returns the report of a guard that failed, with when time alone may lift it.
+func (in Input) hold(verdict record.Verdict) Plan {
+	p := in.report(verdict.Outcome)
+	p.RetryAt = verdict.Until
+	return p
 }
 
-func notPaused(in Input) record.Outcome {
+func waiting(reason record.Reason, format string, args ...any) record.Verdict {
+	return record.Failf(record.Waiting, reason, format, args...)
+}
+
+func notPaused(in Input) record.Verdict {
 	if in.LedgerError != nil {
 		return waiting(record.Paused, "No restart begins while the ledger cannot be read. %v.", in.LedgerError)
 	}
-	if in.Ledger == nil || len(in.Ledger.Pauses) == 0 {
-		return record.Outcome{}
+	if in.Ledger == nil {
+		return unknown
+	}
+	if len(in.Ledger.Pauses) == 0 {
+		return pass
 	}
 	var holders []string
 	for holder := range in.Ledger.Pauses {
@@ -65,42 +61,43 @@ func notPaused(in Input) record.Outcome {
 	return waiting(record.Paused, "Restarts are paused by %s. `userdata-scrubber resume` lifts an operator's pause.", strings.Join(holders, " and "))
 }
 
-func poolNotHalted(in Input) record.Outcome {
+func poolNotHalted(in Input) record.Verdict {
 	if in.Ledger == nil {
-		return record.Outcome{}
+		return unknown
 	}
 	pool := in.Machine.Pool()
 	if machine, _, halted := in.Ledger.HaltOf(pool); halted {
 		return waiting(record.PoolHalted, "Pool %s is halted after the bad restart of %s. Find the cause, then run `userdata-scrubber resume %s`.", pool, machine, pool)
 	}
-	return record.Outcome{}
+	return pass
 }
 
-func inWindow(in Input) record.Outcome {
+func inWindow(in Input) record.Verdict {
 	window := in.Policy.Window
 	if window.Contains(in.Now) {
-		return record.Outcome{}
+		return pass
 	}
-	return waiting(record.OutsideWindow, "The restart window (%s) next opens on %s.", window, window.NextOpen(in.Now).Format("Mon 2006-01-02 15:04 MST"))
+	opens := window.NextOpen(in.Now)
+	return waiting(record.OutsideWindow, "The restart window (%s) next opens on %s.", window, opens.Format("Mon 2006-01-02 15:04 MST")).Lasting(opens)
 }
 
-func notPreserved(in Input) record.Outcome {
+func notPreserved(in Input) record.Verdict {
 	// The Node's annotation wins over the Machine's.
 	wish := strings.ToLower(strings.TrimSpace(cmp.Or(in.Node.Preserve, in.Machine.Preserve, "false")))
 	if wish == "false" && !in.Node.Preserved && !in.Machine.Preserved {
-		return record.Outcome{}
+		return pass
 	}
 	return waiting(record.Preserved, "The machine is preserved, or would be if it failed. It is restarted once node.machine.sapcloud.io/preserve is gone.")
 }
 
-func notUpdatingInPlace(in Input) record.Outcome {
+func notUpdatingInPlace(in Input) record.Verdict {
 	if in.Node.InPlaceMark == "" {
-		return record.Outcome{}
+		return pass
 	}
 	return waiting(record.UpdatingInPlace, "The node is part of an in-place update (%s), which must end first.", in.Node.InPlaceMark)
 }
 
-func poolSteady(in Input) record.Outcome {
+func poolSteady(in Input) record.Verdict {
 	switch d := in.Deployment; {
 	case d == nil:
 	case d.Frozen:
@@ -108,14 +105,14 @@ func poolSteady(in Input) record.Outcome {
 	case d.Rolling, d.Class != "" && d.Class != in.Machine.Class:
 		return waiting(record.PoolRolling, "MachineDeployment %s is rolling, which must end first.", d.Name)
 	}
-	return record.Outcome{}
+	return pass
 }
 
-func notMarkedForDeletion(in Input) record.Outcome {
+func notMarkedForDeletion(in Input) record.Verdict {
 	if mark := cmp.Or(in.Node.DeletionMark, in.DeletionMark()); mark != "" {
 		return waiting(record.MarkedForDeletion, "Someone is about to remove the machine (%s), and its userdata goes with it.", mark)
 	}
-	return record.Outcome{}
+	return pass
 }
 
 // DeletionMark names what shows that someone chose to remove the Machine, or returns "".
@@ -129,35 +126,40 @@ func (in Input) DeletionMark() string {
 	return in.Machine.DeletionMark
 }
 
-func notCordoned(in Input) record.Outcome {
+func notCordoned(in Input) record.Verdict {
 	if !in.Node.Cordoned || in.Node.OurCordon {
-		return record.Outcome{}
+		return pass
 	}
 	return waiting(record.NodeCordoned, "Someone else has cordoned node %s. It is restarted once it is uncordoned.", in.Node.Name)
 }
 
-func drainCanFinish(in Input) record.Outcome {
+func drainCanFinish(in Input) record.Verdict {
 	switch stored := in.Machine.OwnRecord(); {
 	case in.UnderWay:
 	case stored != nil && stored.NotBefore.After(in.Now) && stored.Reason == record.DrainBlocked:
-		return stored.Outcome
+		return waiting(record.DrainBlocked, "%s", stored.Message).Lasting(stored.NotBefore)
 	case stored != nil && stored.NotBefore.After(in.Now):
-		return waiting(record.DrainBlocked, "The last drain timed out. The next is not begun before %s.", stored.NotBefore.Format(time.RFC3339))
-	case in.Drain != nil && in.Drain.Blocker != "":
+		return waiting(record.DrainBlocked, "The last restart was undone. The next is not begun before %s.", stored.NotBefore.Format(time.RFC3339)).Lasting(stored.NotBefore)
+	case in.Drain == nil:
+		return unknown
+	case in.Drain.Blocker != "":
 		return waiting(record.DrainBlocked, "The drain was not begun, because %s. It begins once that pod has moved or may be evicted.", in.Drain.Blocker)
 	}
-	return record.Outcome{}
+	return pass
 }
 
-func placeFree(in Input) record.Outcome {
+func slotFree(in Input) record.Verdict {
 	if in.MaxConcurrentRestarts == 0 {
 		return waiting(record.RestartLimit, "This cloud needs a restart, and --max-concurrent-restarts=0 allows none.")
 	}
-	if in.UnderWay || in.Ledger == nil || in.Ledger.Places() < in.MaxConcurrentRestarts {
-		return record.Outcome{}
+	if in.Ledger == nil {
+		return unknown
+	}
+	if in.UnderWay || in.Fleet.SlotsTaken(in.Ledger) < in.MaxConcurrentRestarts {
+		return pass
 	}
 	for _, pool := range in.Ledger.HaltedPools() {
-		if in.Ledger.HoldsPlace(pool) {
+		if in.Ledger.HoldsSlot(pool) {
 			return waiting(record.RestartLimit, "--max-concurrent-restarts (%d) is reached, counting a node of pool %s that did not come back. "+
 				"`userdata-scrubber resume %s` frees its place.", in.MaxConcurrentRestarts, pool, pool)
 		}
@@ -165,21 +167,25 @@ func placeFree(in Input) record.Outcome {
 	return waiting(record.RestartLimit, "--max-concurrent-restarts (%d) is reached. The machine waits for its turn.", in.MaxConcurrentRestarts)
 }
 
-func otherNodeReady(in Input) record.Outcome {
-	if in.Fleet == nil || in.Fleet.hasRoomBeside(in.Node, in.Ledger) {
-		return record.Outcome{}
+func otherNodeReady(in Input) record.Verdict {
+	switch {
+	case in.Fleet == nil:
+		return unknown
+	case in.Fleet.hasRoomBeside(in.Node, in.Ledger):
+		return pass
 	}
 	return waiting(record.NoOtherNode, "No other Ready, schedulable node could take this node's pods. Add one to have it scrubbed.")
 }
 
-func poolHealthy(in Input) record.Outcome {
-	if in.Fleet != nil {
-		if sick := in.Fleet.unhealthy(in.Machine, in.Ledger); sick != "" {
-			return waiting(record.PoolUnhealthy, "Machine %s of the same pool is not Running, or its node is not Ready. The pool must be whole first.", sick)
-		}
+func poolHealthy(in Input) record.Verdict {
+	if in.Fleet == nil {
+		return unknown
+	}
+	if sick := in.Fleet.unhealthy(in.Machine, in.Ledger); sick != "" {
+		return waiting(record.PoolUnhealthy, "Machine %s of the same pool is not Running, or its node is not Ready. The pool must be whole first.", sick)
 	}
 	if in.Deployment != nil && in.Deployment.Changing {
 		return waiting(record.PoolUnhealthy, "MachineDeployment %s is scaling or being changed, which must end first.", in.Deployment.Name)
 	}
-	return record.Outcome{}
+	return pass
 }

@@ -9,10 +9,11 @@ import (
 
 // Observation is a VM without its userdata, so that it can be kept while the machine waits.
 type Observation struct {
+	Provider     string
 	Status       cloud.Status
 	Slots        []Slot
 	NeedsRestart bool
-	HiddenCopy   bool
+	HiddenCopy   cloud.SlotName
 	// HiddenCopyNeeded is set if the class's payload, the best guess at the hidden copy, is needed at boot.
 	HiddenCopyNeeded bool
 	Hazards          []cloud.Hazard
@@ -39,8 +40,8 @@ type Slot struct {
 // Observe digests a VM. template is the userData of the class's Secret.
 func Observe(vm cloud.VM, template []byte) *Observation {
 	o := &Observation{
-		Status: vm.Status, NeedsRestart: vm.NeedsRestart, Hazards: vm.Hazards,
-		HiddenCopy: vm.HiddenCopy, HiddenCopyNeeded: vm.HiddenCopy && userdata.NeededAtBoot(template),
+		Provider: vm.Provider, Status: vm.Status, NeedsRestart: vm.Stoppable != nil, Hazards: vm.Hazards,
+		HiddenCopy: vm.HiddenCopy, HiddenCopyNeeded: vm.HiddenCopy != "" && userdata.NeededAtBoot(template),
 	}
 	for _, from := range vm.Slots {
 		slot := Slot{
@@ -49,7 +50,7 @@ func Observe(vm cloud.VM, template []byte) *Observation {
 			NeededAtBoot: userdata.NeededAtBoot(from.Value),
 		}
 		// Unpacking a payload is the costly part, and a live scrub of MCM's own slot does not need it.
-		if !slot.IsBlank && (slot.Shared || vm.NeedsRestart) {
+		if !slot.IsBlank && (slot.Shared || o.NeedsRestart) {
 			report := userdata.Inspect(from.Value, from.RunsAtBoot)
 			slot.Risky = report.Risky()
 			slot.FromMCM = report.Has(userdata.BootstrapToken) || userdata.FromTemplate(from.Value, template)

@@ -15,28 +15,7 @@ import (
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/cloud"
 )
 
-// Settings are the operator's flags.
-type Settings struct {
-	Gate                  bootstrap.Gate
-	Settle                time.Duration
-	DryRun                bool
-	MaxConcurrentRestarts int
-	RestartTimeout        time.Duration
-	// NodeWipe is set where the target cluster has the DaemonSet that wipes a guest's copies.
-	NodeWipe bool
-}
-
-// DefaultSettings returns the flags' defaults.
-func DefaultSettings() Settings {
-	return Settings{
-		Gate:                  bootstrap.Gate{AgentAnnotation: bootstrap.DefaultAgentAnnotation},
-		Settle:                30 * time.Second,
-		MaxConcurrentRestarts: 1,
-		RestartTimeout:        10 * time.Minute,
-	}
-}
-
-// Input is all that a decision rests on. A guard whose input is nil is not applied.
+// Input is all that a decision rests on. A guard whose input is nil is unknown.
 type Input struct {
 	Settings
 	bootstrap.Pair
@@ -50,6 +29,8 @@ type Input struct {
 
 	// VM is nil until the cloud has been read.
 	VM *Observation
+	// ReadFailure says why the cloud was asked in vain. Only the reports set it.
+	ReadFailure record.Outcome
 	// Recheck asks for the VM to be read even though the record is final.
 	Recheck bool
 	// Wrote and Wiped say what this process has done since the record was stored.
@@ -77,11 +58,11 @@ const (
 	Report Action = "Report"
 	// Read asks for Input.VM.
 	Read Action = "Read"
-	// Rehearse tries the permissions, then reports.
-	Rehearse Action = "Rehearse"
-	Write    Action = "Write"
-	Wipe     Action = "Wipe"
-	Restart  Action = "Restart"
+	// DryRun tries the permissions, then reports.
+	DryRun  Action = "DryRun"
+	Write   Action = "Write"
+	Wipe    Action = "Wipe"
+	Restart Action = "Restart"
 )
 
 // Plan is a decision.
@@ -89,7 +70,7 @@ type Plan struct {
 	Action Action
 	// Method is what the VM needs: Write, Wipe, Restart, or nothing. It is set even where a guard holds it back for now.
 	Method Action
-	// Record is what to store for Report and Rehearse, and what stands for Leave.
+	// Record is what to store for Report and DryRun, and what stands for Leave.
 	Record record.Record
 	// Values are what Write and Restart put in the slots.
 	Values map[cloud.SlotName][]byte
@@ -103,39 +84,58 @@ func Decide(in Input) Plan {
 	switch {
 	case in.Machine.RecordError != nil:
 		return Plan{Action: Leave}
+	case stored.NodeLost():
+		// Only this record tells when the node is back, so it outlasts an opt-out and a resume.
+		return Plan{Action: Leave, Record: *stored}
 	case !in.Policy.OptedIn():
 		return in.optedOut()
 	case !in.UnderWay && stored != nil && stored.Restart != nil && in.halted():
 		return Plan{Action: Leave, Record: *stored}
 	case in.Policy.Err != nil:
-		return in.report(record.Outcomef(record.Failed, record.InvalidPolicy, "Nothing was touched. Correct the annotations under %s: %v.", record.Prefix, in.Policy.Err))
-	case in.VM == nil && !in.Recheck && stored != nil && stored.Basis != "" && stored.Basis == in.basis(stored.State):
+		return in.report(in.invalidPolicy())
+	case in.VM == nil && !in.Recheck && !in.UnderWay && stored != nil && stored.Settings != "" && stored.Settings == in.settingsDigest(stored.State):
 		return Plan{Action: Leave, Record: *stored}
 	case !in.Unusable.IsZero():
 		return in.report(in.Unusable)
 	}
-	if unmet := in.Gate.Unmet(in.Pair); !unmet.IsZero() {
-		return in.report(unmet)
+	if gate := in.Gate.Check(in.Pair); gate.Result == record.Fail {
+		return in.report(gate.Outcome)
 	}
 	if settled := in.BootstrappedAt.Add(in.Settle); settled.After(in.Now) {
 		return in.settling(settled)
 	}
-	if in.VM == nil {
+	p := Plan{Action: Restart, Method: Restart}
+	switch {
+	case in.VM != nil:
+		p = Remedy(in)
+	case !in.UnderWay:
 		return Plan{Action: Read}
+	default:
+		// A drain needs no cloud call: the VM is read again before its stop.
+		if verdict := in.firstFailure(Never); verdict.Result == record.Fail {
+			return in.report(verdict.Outcome)
+		}
 	}
-	p := Remedy(in)
 	switch {
 	case p.Method == "":
 		return p
 	case in.DryRun || in.Policy.Mode == policy.DryRun:
-		return in.rehearse(p)
+		return in.dryRun(p)
 	case p.Method == Restart:
-		if held := in.firstHold(); held.Action != "" {
-			held.Method, held.Values = Restart, p.Values
+		if verdict := in.firstFailure(NotNow); verdict.Result == record.Fail {
+			held := in.hold(verdict)
+			held.Method = Restart
 			return held
 		}
 	}
 	return p
+}
+
+func (in Input) invalidPolicy() record.Outcome {
+	if in.Policy.Err == nil {
+		return record.Outcome{}
+	}
+	return record.Outcomef(record.Failed, record.InvalidPolicy, "Nothing was touched. Correct the annotations under %s: %v.", record.Prefix, in.Policy.Err)
 }
 
 func (in Input) halted() bool {
@@ -169,7 +169,7 @@ func (in Input) settling(until time.Time) Plan {
 	return p
 }
 
-func (in Input) rehearse(p Plan) Plan {
+func (in Input) dryRun(p Plan) Plan {
 	verb := "blanked"
 	if in.Policy.Replacement != "" {
 		verb = "replaced"
@@ -179,9 +179,9 @@ func (in Input) rehearse(p Plan) Plan {
 	case Restart:
 		reason, what = record.WithRestart, "the node would be drained, and the VM stopped and started, for its userdata to be "+verb
 	case Wipe:
-		what = "the guest's copies of customData would be wiped while the VM runs"
+		what = "the guest's copies would be wiped while the VM runs"
 	}
-	p.Action, p.Record = Rehearse, in.Conclude(record.Outcomef(record.WouldScrub, reason, "Dry run: %s. Set mode: enforce, and run without --dry-run, to do it.", what))
+	p.Action, p.Record = DryRun, in.Conclude(record.Outcomef(record.WouldScrub, reason, "Dry run: %s. Set mode: enforce, and run without --dry-run, to do it.", what))
 	return p
 }
 
@@ -193,13 +193,13 @@ func (in Input) report(outcome record.Outcome) Plan {
 func (in Input) Conclude(outcome record.Outcome) record.Record {
 	r := record.Record{Version: record.Version, Outcome: outcome, Instance: in.Machine.ProviderID, Time: record.Stamp(in.Now)}
 	if in.VM != nil {
-		r.Basis = in.basis(outcome.State)
+		r.Settings = in.settingsDigest(outcome.State)
 	}
 	stored := in.Machine.OwnRecord()
 	if stored == nil {
 		return r
 	}
-	r.Scrub = stored.Scrub
+	r.Scrub, r.Writing = stored.Scrub, stored.Writing
 	if outcome.State != record.Scrubbed {
 		r.DrainFailures, r.NotBefore = stored.DrainFailures, stored.NotBefore
 	}
@@ -209,9 +209,9 @@ func (in Input) Conclude(outcome record.Outcome) record.Record {
 	return r
 }
 
-// basis digests what a final state depends on besides the VM. It is stored, so
+// settingsDigest digests what a final state depends on besides the VM. It is stored, so
 // a change to it makes the next release read every VM once more.
-func (in Input) basis(state record.State) string {
+func (in Input) settingsDigest(state record.State) string {
 	p, m := in.Policy, in.Machine
 	text := fmt.Appendf(nil, "%s %s", p.GuestCopies, Digest([]byte(p.Replacement)))
 	switch state {

@@ -44,7 +44,7 @@ func ready(vm *Observation) Input {
 		Policy:     policy.Policy{Mode: policy.Enforce, Restart: policy.Allow, GuestCopies: policy.Keep},
 		Deployment: &view.Deployment{Class: "class"},
 		Ledger:     new(ledger.Ledger).Clone(),
-		Fleet:      Muster([]*view.Machine{m, machine("b")}, []*view.Node{n, node("b")}),
+		Fleet:      NewFleet([]*view.Machine{m, machine("b")}, []*view.Node{n, node("b")}),
 	}
 }
 
@@ -54,7 +54,7 @@ func observe(vm cloud.VM, slots ...cloud.Slot) *Observation {
 }
 
 func aws(value string) *Observation {
-	return observe(cloud.VM{NeedsRestart: true}, cloud.Slot{Name: "userData", Value: []byte(value)})
+	return observe(cloud.VM{Stoppable: struct{ cloud.Stoppable }{}}, cloud.Slot{Name: "userData", Value: []byte(value)})
 }
 
 func gcp(value string) *Observation {
@@ -62,12 +62,12 @@ func gcp(value string) *Observation {
 }
 
 func azure(value string) *Observation {
-	return observe(cloud.VM{HiddenCopy: true}, cloud.Slot{Name: "userData", Value: []byte(value), Shared: true})
+	return observe(cloud.VM{HiddenCopy: "customData"}, cloud.Slot{Name: "userData", Value: []byte(value), Shared: true})
 }
 
 // summary is the action, or for a report its state and reason.
 func summary(p Plan) string {
-	if p.Action == Report || p.Action == Rehearse {
+	if p.Action == Report || p.Action == DryRun {
 		return string(p.Record.State) + "/" + string(p.Record.Reason)
 	}
 	return string(p.Action)
@@ -179,8 +179,8 @@ func TestFinalRecordsNeedNoRead(t *testing.T) {
 		"skipped, and due for a recheck":  {ready(azure("")), func(in *Input) { in.Recheck = true }, "Read"},
 		"skipped, and now to be wiped":    {ready(azure("")), func(in *Input) { in.Policy.GuestCopies = policy.Wipe }, "Read"},
 		"skipped, and opted out":          {ready(azure("")), func(in *Input) { in.Policy.Mode = policy.Disabled }, "Forget"},
-		"rehearsed":                       {dry, func(*Input) {}, "Leave"},
-		"rehearsed, and now for real":     {dry, func(in *Input) { in.DryRun = false }, "Read"},
+		"a dry run":                       {dry, func(*Input) {}, "Leave"},
+		"a dry run, and now for real":     {dry, func(in *Input) { in.DryRun = false }, "Read"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			in := after(c.first)

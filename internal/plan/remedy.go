@@ -1,7 +1,11 @@
 package plan
 
 import (
+	"cmp"
+	"fmt"
 	"slices"
+
+	"k8s.io/utils/ptr"
 
 	"github.com/userdata-scrubber/userdata-scrubber/internal/policy"
 	"github.com/userdata-scrubber/userdata-scrubber/internal/record"
@@ -30,16 +34,25 @@ func Remedy(in Input) Plan {
 	method := Write
 	if in.VM.NeedsRestart {
 		method = Restart
-		for _, guard := range Never {
-			if outcome := guard.Unmet(in); !outcome.IsZero() {
-				return in.report(outcome)
-			}
+		if verdict := in.firstFailure(Never); verdict.Result == record.Fail {
+			return in.report(verdict.Outcome)
 		}
 	}
 	if power := in.VM.Status.Power; power != cloud.Running && (method == Restart || power == cloud.Terminated) {
 		return in.report(record.Outcomef(record.Waiting, record.VMNotRunning, "The VM is %s, and not by us, so it is left alone until it runs.", power))
 	}
 	return Plan{Action: method, Method: method, Values: values}
+}
+
+// Intent returns the record to store before a write, where the slot would not show afterwards that it was ours.
+func (in Input) Intent(p Plan) (intent record.Record, needed bool) {
+	want := Digest([]byte(in.Policy.Replacement))
+	if p.Action != Write || ptr.Equal(in.writing(), &want) || !slices.ContainsFunc(in.VM.Slots, func(slot Slot) bool { return slot.Shared }) {
+		return intent, false
+	}
+	intent = in.Conclude(record.Outcomef(record.Waiting, record.Writing, "The userdata is being written."))
+	intent.Writing = &want
+	return intent, true
 }
 
 // Drifted reports whether a VM that is recorded as scrubbed holds anything but what was put there.
@@ -64,12 +77,20 @@ func (in Input) ours(slot Slot, want string) bool {
 	if !slot.Shared {
 		return !slot.Declared
 	}
-	earlier := in.earlierScrub().Content
+	earlier := cmp.Or(in.writing(), in.earlierScrub().Content)
 	if slot.Digest == "" {
 		// A replacement in a slot that MCM never used would expose more, not less.
 		return in.Wrote || earlier != nil
 	}
-	return slot.FromMCM || slot.Digest == want || earlier != nil && slot.Digest == *earlier
+	return slot.FromMCM || slot.Digest == want || ptr.Equal(&slot.Digest, earlier) || ptr.Equal(&slot.Digest, in.earlierScrub().Content)
+}
+
+// writing returns the digest of a write that the record announced.
+func (in Input) writing() *string {
+	if stored := in.Machine.OwnRecord(); stored != nil {
+		return stored.Writing
+	}
+	return nil
 }
 
 func (in Input) earlierScrub() record.Scrub {
@@ -86,15 +107,16 @@ func (in Input) neededAtBoot() Plan {
 
 // slotsDone judges a VM whose slots need no write.
 func (in Input) slotsDone(want string) Plan {
-	earlier := in.earlierScrub()
+	earlier, hidden := in.earlierScrub(), in.VM.HiddenCopy
+	wrote := in.Wrote || ptr.Equal(in.writing(), &want)
 	scrub := record.Scrub{Reason: record.AlreadyClean, GuestWiped: in.Wiped || earlier.GuestWiped}
-	if !in.VM.HiddenCopy || slices.ContainsFunc(in.VM.Slots, func(slot Slot) bool { return in.ours(slot, want) }) {
+	if hidden == "" || slices.ContainsFunc(in.VM.Slots, func(slot Slot) bool { return in.ours(slot, want) }) {
 		scrub.Content = &want
 	}
 	switch {
 	case scrub.GuestWiped:
 		scrub.Reason = record.GuestCopiesWiped
-	case in.Wrote:
+	case wrote:
 		scrub.Reason = written(want)
 	case earlier.Content != nil && *earlier.Content == want:
 		scrub.Reason = earlier.Reason
@@ -102,30 +124,30 @@ func (in Input) slotsDone(want string) Plan {
 	foreign := slices.ContainsFunc(in.VM.Slots, func(slot Slot) bool { return !slot.IsBlank && !in.ours(slot, want) })
 
 	var p Plan
-	switch wipe := in.VM.HiddenCopy && in.Policy.GuestCopies == policy.Wipe && !scrub.GuestWiped; {
+	switch wipe := hidden != "" && in.Policy.GuestCopies == policy.Wipe && !scrub.GuestWiped; {
 	case wipe && in.VM.HiddenCopyNeeded:
 		p = in.neededAtBoot()
 	case wipe && in.VM.NoAgent:
 		p = in.report(record.Outcomef(record.Skipped, record.NoGuestAgent,
-			"The VM has no ready guest agent, so Run Command cannot wipe its copies of customData. Use an image with the agent, or set guest-copies: keep."))
+			"The VM has no ready guest agent, so %s cannot wipe its copies of %s. Use an image with the agent, or set guest-copies: keep.", in.VM.Provider, hidden))
 	case wipe:
 		return Plan{Action: Wipe, Method: Wipe}
 	case scrub.Content != nil || scrub.GuestWiped:
 		p = in.report(record.Outcome{State: record.Scrubbed, Reason: scrub.Reason, Message: in.scrubbedMessage(scrub, foreign)})
 	case foreign:
 		p = in.report(record.Outcomef(record.Skipped, record.ForeignUserData,
-			"userData holds neither a bootstrap token nor the class's payload, so it is someone else's and stays. MCM's payload is in customData, which Azure cannot change: "+
-				"guest-copies: wipe removes it from the disk."))
+			"The userdata holds neither a bootstrap token nor the class's payload, so it is someone else's and stays. MCM's payload is in %s, which %s cannot change: "+
+				"guest-copies: wipe removes it from the disk.", hidden, in.VM.Provider))
 	default:
 		p = in.report(record.Outcomef(record.Skipped, record.CustomDataImmutable,
-			"MCM put the payload in customData, which Azure can neither return nor change. Set guest-copies: wipe to remove its copies from the disk."))
+			"MCM put the payload in %s, which %s can neither return nor change. Set guest-copies: wipe to remove its copies from the disk.", hidden, in.VM.Provider))
 	}
 	if scrub.Content != nil || scrub.GuestWiped {
 		scrub.Time = earlier.Time
-		if in.Wrote || in.Wiped || scrub.Time.IsZero() {
+		if wrote || in.Wiped || scrub.Time.IsZero() {
 			scrub.Time = record.Stamp(in.Now)
 		}
-		p.Record.Scrub = &scrub
+		p.Record.Scrub, p.Record.Writing = &scrub, nil
 	}
 	return p
 }
@@ -141,13 +163,17 @@ var scrubbedMessages = map[record.Reason]string{
 	record.Blanked:          "The userdata was blanked, and read back.",
 	record.Replaced:         "The userdata was replaced, and read back.",
 	record.AlreadyClean:     "The userdata was already what it should be.",
-	record.GuestCopiesWiped: "The guest confirmed that its copies of customData are gone. Azure still stores the original, which cannot be changed.",
+	record.GuestCopiesWiped: "The guest confirmed that its copies are gone.",
 }
 
 func (in Input) scrubbedMessage(scrub record.Scrub, spared bool) string {
 	message := scrubbedMessages[scrub.Reason]
-	if in.VM.HiddenCopy && !scrub.GuestWiped {
-		message += " That is the field userData: customData may remain, on the disk too, unless guest-copies is wipe."
+	switch hidden := in.VM.HiddenCopy; {
+	case hidden == "":
+	case scrub.GuestWiped:
+		message += fmt.Sprintf(" %s still stores the original %s, which cannot be changed.", in.VM.Provider, hidden)
+	default:
+		message += fmt.Sprintf(" A copy in %s may remain, on the disk too, unless guest-copies is wipe.", hidden)
 	}
 	if spared {
 		message += " A value that is not MCM's payload was spared."
@@ -161,8 +187,8 @@ func (in Input) Restarted(digest string) record.Record {
 	r := in.Conclude(record.Outcome{State: record.Scrubbed, Reason: reason, Message: scrubbedMessages[reason] + " The node is back from its restart."})
 	r.Scrub = &record.Scrub{Reason: reason, Time: record.Stamp(in.Now), Content: &digest}
 	// A replacement that changed during the restart is still to be applied.
-	if r.Basis = ""; in.Policy.Err == nil && digest == Digest([]byte(in.Policy.Replacement)) {
-		r.Basis = in.basis(record.Scrubbed)
+	if r.Settings = ""; in.Policy.Err == nil && digest == Digest([]byte(in.Policy.Replacement)) {
+		r.Settings = in.settingsDigest(record.Scrubbed)
 	}
 	return r
 }

@@ -22,6 +22,9 @@ type Marks struct {
 	Cordoned bool `json:"cordoned"`
 	// ScaleDownDisabled is the earlier value of that annotation, if it had one.
 	ScaleDownDisabled *string `json:"scaleDownDisabled,omitempty"`
+	// Excluded is set while the label that keeps load balancers off is ours, and ExcludeLabel is its earlier value, if it had one.
+	Excluded     bool    `json:"excluded,omitempty"`
+	ExcludeLabel *string `json:"excludeLabel,omitempty"`
 }
 
 // Encode returns the annotation's value.

@@ -29,6 +29,7 @@ const (
 
 // Reasons for Waiting: the cloud is not ready.
 const (
+	Writing          Reason = "Writing"
 	VMNotRunning     Reason = "VMNotRunning"
 	CloudUnavailable Reason = "CloudUnavailable"
 	Throttled        Reason = "Throttled"
@@ -115,3 +116,6 @@ const (
 	RestartFailed      Reason = "RestartFailed"
 	WipeFailed         Reason = "WipeFailed"
 )
+
+// MarksUnreadable is the reason of an Event, and of no record.
+const MarksUnreadable Reason = "MarksUnreadable"

@@ -41,13 +41,16 @@ type Record struct {
 	Instance string `json:"instance"`
 	// Time is when the state and reason were reached.
 	Time time.Time `json:"time,omitzero"`
-	// Basis is a digest of the settings that led to a final outcome. While they stay, the VM is not read again.
-	Basis string `json:"basis,omitempty"`
+	// Settings is a digest of the settings that led to a final outcome. While they stay, the VM is not read again.
+	Settings string `json:"basis,omitempty"`
 	// Scrub is the latest confirmed scrub. It outlives later states.
 	Scrub *Scrub `json:"scrub,omitempty"`
+	// Writing is the digest of a write that may have been sent. It is stored first where
+	// the slot is shared, since an empty one would not show whether we or nobody cleared it.
+	Writing *string `json:"writing,omitempty"`
 	// Restart is set while a restart is under way, and after one that failed.
 	Restart *Restart `json:"restart,omitempty"`
-	// DrainFailures counts the drains that timed out; NotBefore is the backoff after the latest.
+	// DrainFailures counts the drains that were undone with a backoff; NotBefore is the backoff after the latest.
 	DrainFailures int       `json:"drainFailures,omitempty"`
 	NotBefore     time.Time `json:"notBefore,omitzero"`
 }
@@ -60,6 +63,8 @@ type Scrub struct {
 	Content *string `json:"content,omitempty"`
 	// GuestWiped is set once the guest confirmed that its copies are gone.
 	GuestWiped bool `json:"guestWiped,omitempty"`
+	// RestartSeconds is how long the restart took, if there was one.
+	RestartSeconds int `json:"restartSeconds,omitempty"`
 }
 
 // Restart is the progress of one stop/start cycle.
@@ -71,10 +76,16 @@ type Restart struct {
 	BootID     string    `json:"bootID"`
 	LaunchedAt time.Time `json:"launchedAt,omitzero"`
 	BeganAt    time.Time `json:"beganAt"`
+	// Daemons names the critical DaemonSets whose pods were Ready on the node before.
+	Daemons []string `json:"daemons,omitempty"`
+	// ExcludedAt is when the node was taken out of the load balancers, if it was.
+	ExcludedAt time.Time `json:"excludedAt,omitzero"`
 	// StopAt is when the stop was decided. From then on the VM counts as stopped by us.
 	StopAt time.Time `json:"stopAt,omitzero"`
-	// Replicas is the MachineDeployment's size at the stop, to tell a scale-down from a loss.
+	// Replicas is the MachineDeployment's largest size since the stop, to tell a scale-down from a loss.
 	Replicas int32 `json:"replicas,omitempty"`
+	// Sent is the digest of the last write that may have taken effect.
+	Sent *string `json:"sent,omitempty"`
 	// Written is the digest of the replacement that was read back, empty for a blank.
 	Written *string `json:"written,omitempty"`
 	// Failure says what made this a bad restart.
@@ -83,13 +94,21 @@ type Restart struct {
 	NodeLost bool `json:"nodeLost,omitempty"`
 	// Then is the outcome to record after the undo of a restart that did not scrub.
 	Then Outcome `json:"then,omitzero"`
-	// TimedOut is set if the drain ran out of time, which calls for a backoff.
-	TimedOut bool `json:"timedOut,omitempty"`
+	// BackOff is set if the next try must wait, as after a drain that ran out of time.
+	BackOff bool `json:"timedOut,omitempty"`
 }
+
+// NewBoot reports whether a Node's boot ID is from after the restart.
+func (r Restart) NewBoot(bootID string) bool { return bootID != "" && bootID != r.BootID }
 
 // UnderWay reports whether the record shows a restart that has not ended.
 func (r *Record) UnderWay() bool {
 	return r != nil && r.Restart != nil && r.Restart.Step != RestartFailed
+}
+
+// NodeLost reports whether the record shows a restart that ended without its node.
+func (r *Record) NodeLost() bool {
+	return r != nil && r.Restart != nil && r.Restart.Step == RestartFailed && r.Restart.NodeLost
 }
 
 // Stamp returns t as it reads back from storage.

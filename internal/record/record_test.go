@@ -30,9 +30,9 @@ var fixtures = []struct {
 	holds func(*record.Record) bool
 }{
 	{"scrubbed", record.Scrubbed, record.Blanked, false, func(r *record.Record) bool {
-		return r.Basis != "" && r.Scrub.Content != nil && *r.Scrub.Content == ""
+		return r.Settings != "" && r.Scrub.Content != nil && *r.Scrub.Content == ""
 	}},
-	{"skipped", record.Skipped, record.SpotInstance, false, func(r *record.Record) bool { return r.Basis != "" && r.Scrub == nil }},
+	{"skipped", record.Skipped, record.SpotInstance, false, func(r *record.Record) bool { return r.Settings != "" && r.Scrub == nil }},
 	{"waiting", record.Waiting, record.DrainBlocked, false, func(r *record.Record) bool {
 		return r.DrainFailures == 1 && r.NotBefore.Sub(r.Time) == 15*time.Second
 	}},

@@ -33,16 +33,17 @@ type Ref struct {
 
 // Client reads VMs with one set of credentials. It is safe for concurrent use.
 type Client interface {
-	// Account names the quota that the client's calls count against.
-	Account() string
 	// Read fetches a VM and proves that it is the Machine's, or fails with IdentityMismatch.
 	Read(ctx context.Context, ref Ref) (Instance, error)
 	// ReadAll is Read for many VMs, in as few calls as the cloud allows. It calls
 	// each exactly once for every index of refs, possibly from several goroutines.
 	ReadAll(ctx context.Context, refs []Ref, each func(i int, instance Instance, err error))
+	// ReadBatch is ReadAll for the controller, which has a backoff of its own: no call is
+	// repeated, and the permissions of enforce are enough. each may go on to change the VM.
+	ReadBatch(ctx context.Context, refs []Ref, each func(i int, instance Instance, err error))
 }
 
-// Instance is a VM as one read found it. It is also a LiveWriter or Stoppable.
+// Instance is a VM as one read found it.
 type Instance interface {
 	VM() VM
 	// Probe tries the permissions that a scrub needs, without effect. It returns
@@ -50,7 +51,7 @@ type Instance interface {
 	Probe(ctx context.Context) error
 }
 
-// LiveWriter is an Instance whose userdata can be changed while it runs.
+// LiveWriter changes the userdata of a VM while it runs.
 type LiveWriter interface {
 	// Write sets the named slots, and fails with Conflict if the VM changed since the read.
 	Write(ctx context.Context, values map[SlotName][]byte) (Operation, error)
@@ -64,14 +65,14 @@ type Operation interface {
 	Wait(ctx context.Context) error
 }
 
-// GuestWiper is an Instance whose guest keeps copies of userdata that the API cannot change.
+// GuestWiper has the cloud's agent in the guest remove the copies of userdata from the disk.
 type GuestWiper interface {
 	AgentReady(ctx context.Context) (bool, error)
 	// Wipe removes the copies. Its operation succeeds only if the guest confirmed that.
 	Wipe(ctx context.Context) (Operation, error)
 }
 
-// Stoppable is an Instance whose userdata can be changed only while it is stopped.
+// Stoppable is a VM whose userdata can be changed only while it is stopped, through its Client's Switch.
 type Stoppable interface {
 	// MoreHazards returns the hazards that cost further calls for this VM, which VM.Hazards leaves out.
 	MoreHazards(ctx context.Context) ([]Hazard, error)
@@ -109,17 +110,25 @@ type Status struct {
 	LaunchedAt time.Time
 }
 
-// VM is what the plan needs to know of a VM.
+// VM is what the plan needs to know of a VM, and what the driver can do to it.
 type VM struct {
-	Status Status
+	// Provider names the cloud in messages.
+	Provider string
+	Status   Status
 	// Slots are the places where MCM may have put userdata. AWS and Azure always
 	// have one, perhaps empty. GCP has one for each such key that is set.
 	Slots []Slot
-	// NeedsRestart is set where the Instance is Stoppable.
-	NeedsRestart bool
-	// HiddenCopy is set where the cloud may keep userdata that it will neither return nor change.
-	HiddenCopy bool
+	// HiddenCopy names a place where the cloud may keep userdata that it will neither return nor change.
+	HiddenCopy SlotName
 	Hazards    []Hazard
+	// Listed is set if the VM was read in one call with many others. To read it
+	// again then costs less than to ask about an Operation.
+	Listed bool
+
+	// Each of these is nil where the cloud does not offer it.
+	Writer    LiveWriter
+	Stoppable Stoppable
+	Wiper     GuestWiper
 }
 
 // SlotName is the cloud's name for a place that holds userdata, such as "startup-script".

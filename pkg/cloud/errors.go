@@ -25,6 +25,8 @@ const (
 	IdentityMismatch   Kind = "IdentityMismatch"
 	// InvalidClass means that the providerSpec or the provider ID cannot be read.
 	InvalidClass Kind = "InvalidClass"
+	// NotConfirmed means that a write was accepted, and that reads do not show it.
+	NotConfirmed Kind = "NotConfirmed"
 	// Refused is any other definite no.
 	Refused Kind = "Refused"
 )

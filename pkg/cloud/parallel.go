@@ -23,6 +23,14 @@ func Each(n int, do func(i int)) {
 	_ = group.Wait() // no goroutine fails
 }
 
+// ReadEach is ReadBatch with a Read for each VM.
+func ReadEach(ctx context.Context, client Client, refs []Ref, each func(int, Instance, error)) {
+	Each(len(refs), func(i int) {
+		instance, err := client.Read(ctx, refs[i])
+		each(i, instance, err)
+	})
+}
+
 // Patiently repeats a read that is throttled or fails in passing. It is for
 // ReadAll, which has no queue to come back through.
 func Patiently(ctx context.Context, read func() error) error {

@@ -1,118 +1,90 @@
-// Package controller watches Machines and their Nodes, and carries out the plan.
+// Package controller adds userdata-scrubber's controllers to a controller-runtime manager.
 package controller
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
-	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/util/workqueue"
-	"sigs.k8s.io/controller-runtime/pkg/controller"
-	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
-	"sigs.k8s.io/controller-runtime/pkg/source"
 
+	"github.com/userdata-scrubber/userdata-scrubber/internal/controller/admission"
 	"github.com/userdata-scrubber/userdata-scrubber/internal/controller/restart"
-	"github.com/userdata-scrubber/userdata-scrubber/internal/drain"
-	"github.com/userdata-scrubber/userdata-scrubber/internal/plan"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/controller/scrub"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/cycle"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/recorder"
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/provider"
 )
 
-// Name is the controller's name in logs, metrics and Events, and that of its Lease.
-const Name = "userdata-scrubber"
-
 const (
-	// workers is more than the lanes can occupy, so that some are always free for a restart.
-	workers      = 64
+	// Name is the controller's name in logs and Events, and that of its Lease.
+	Name = recorder.Component
+	// DefaultPollInterval is the PollInterval of zero Options.
+	DefaultPollInterval = 2 * time.Second
+
 	startTimeout = 10 * time.Second
 )
 
-// Options are the settings beyond the Source's.
+// Metrics is a Prometheus collector. Its ObserveCall is the cloud.Observer to give the drivers.
+type Metrics = recorder.Metrics
+
+// NewMetrics makes the collector, for the caller to register.
+func NewMetrics() *Metrics { return recorder.NewMetrics() }
+
+// Options are the settings beyond the Source's. The zero value has the defaults.
 type Options struct {
-	DrainTimeout time.Duration
 	// PollInterval is how often a restart looks at its drain, its VM or its node.
 	PollInterval time.Duration
 	// Self is the pod that the process runs in, if any, which is evicted last.
-	Self    types.NamespacedName
+	Self types.NamespacedName
+	// Metrics may be nil.
 	Metrics *Metrics
 }
 
-// Controller scrubs the machines of one namespace.
-type Controller struct {
-	source    *provider.Source
-	informers provider.Informers
-	options   Options
-	restarts  *restart.Runner
-	lanes     lanes
-
-	// queue and lifetime are set when the controller starts, before any event.
-	queue    priorityqueue.PriorityQueue[string]
-	lifetime context.Context
-
-	mu       sync.Mutex
-	machines map[string]*memory
-	// byNode names the Machines that claim each Node.
-	byNode map[string][]string
-	// fleet is nil when it is out of date.
-	fleet *plan.Fleet
-	line  line
-}
-
-// Add checks that the control cluster can be used, and adds the controller to
-// the manager. Once the manager has stopped, for any reason, call Finish.
-func Add(ctx context.Context, mgr manager.Manager, src *provider.Source, options Options) (*Controller, error) {
-	c := &Controller{source: src, informers: src.Informers(), options: options, machines: map[string]*memory{}, byNode: map[string][]string{}}
-	c.lanes.wake = func(name string) { c.enqueue(name, soon) }
-	c.restarts = &restart.Runner{
-		Source:       src,
-		Drainer:      drain.Drainer{Target: src.Target, Self: options.Self},
-		Store:        c.store,
-		Fleet:        c.currentFleet,
-		DrainTimeout: options.DrainTimeout,
-		PollInterval: options.PollInterval,
-	}
-	if err := c.probe(ctx); err != nil {
-		return nil, err
-	}
-	options.Metrics.source.Store(src)
-
-	logger := mgr.GetLogger().WithValues("controller", Name, "namespace", src.Namespace)
-	inner, err := controller.NewTyped(Name, mgr, controller.TypedOptions[string]{
-		Reconciler:              c,
-		MaxConcurrentReconciles: workers,
-		UsePriorityQueue:        new(true),
-		RateLimiter:             workqueue.NewTypedItemExponentialFailureRateLimiter[string](50*time.Millisecond, 30*time.Second),
-		LogConstructor: func(name *string) logr.Logger {
-			if name == nil || *name == admission {
-				return logger
-			}
-			return logger.WithValues("machine", *name)
-		},
-	})
-	if err != nil {
-		return nil, fmt.Errorf("add the controller: %w", err)
-	}
-	return c, inner.Watch(source.TypedFunc[string](c.watch))
-}
-
-// Finish starts every VM that this process has stopped, and returns once they run or ctx ends.
-func (c *Controller) Finish(ctx context.Context) { c.restarts.Finish(ctx) }
-
-func (c *Controller) probe(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, startTimeout)
-	defer cancel()
-	f := c.informers
-	for _, probe := range []func(context.Context) error{f.Machines.Probe, f.Classes.Probe, f.Deployments.Probe, f.Secrets.Probe, f.Ledgers.Probe} {
-		if err := probe(ctx); err != nil {
-			return c.source.ControlError(err)
-		}
+// Validate names an option that is wrong, by the flag of `run` that sets it.
+func (o Options) Validate() error {
+	if o.PollInterval < 0 || o.PollInterval > cycle.MaxPollInterval {
+		return fmt.Errorf("--restart-poll-interval must be positive, and at most %s", cycle.MaxPollInterval)
 	}
 	return nil
 }
 
-// errStale means that the Machine changed under a decision, which must be made again.
-var errStale = errors.New("the Machine has changed")
+// Controller scrubs the machines of one namespace.
+type Controller struct{ restart *restart.Controller }
+
+// Add checks the options and that the control cluster can be used, and adds the controllers
+// to the manager. They work only while it leads. Once it has stopped, for any reason, call Finish.
+func Add(ctx context.Context, mgr manager.Manager, source *provider.Source, options Options) (*Controller, error) {
+	if mgr == nil || source == nil || source.Clock == nil || source.Target == nil || source.Namespace == "" {
+		return nil, errors.New("a manager is needed, and a source that provider.New has made")
+	}
+	if err := cmp.Or(options.Validate(), source.Settings.Normalize()); err != nil {
+		return nil, err
+	}
+	w := &watcher{source: source, informers: source.Informers(), byNode: map[string][]string{}}
+	if err := w.probe(ctx); err != nil {
+		return nil, err
+	}
+	r, poll := &recorder.Recorder{Source: source, Metrics: cmp.Or(options.Metrics, NewMetrics())}, cmp.Or(options.PollInterval, DefaultPollInterval)
+	r.Metrics.Cover(source)
+
+	var err error
+	if w.restart, err = restart.Add(mgr, r, options.Self, poll); err != nil {
+		return nil, err
+	}
+	if w.admission, err = admission.Add(mgr, r, poll); err != nil {
+		return nil, err
+	}
+	if w.scrub, err = scrub.Add(mgr, r, w.admission.Candidates, poll); err != nil {
+		return nil, err
+	}
+	w.admission.Reading, w.admission.Candidates.OnChange = w.scrub.Reading, w.scrub.Queue.Add
+	return &Controller{w.restart}, mgr.Add(w)
+}
+
+// Finish starts every VM that this process has stopped, and returns once they run or ctx ends.
+// It writes to no API server: the next leader may be unable to take over, as when the control cluster is away.
+func (c *Controller) Finish(ctx context.Context) { c.restart.Finish(ctx) }

@@ -3,179 +3,204 @@ package controller
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
-	"time"
-
-	"k8s.io/client-go/util/workqueue"
-	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
+	"sync"
 
 	"github.com/userdata-scrubber/userdata-scrubber/internal/cluster/view"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/controller/admission"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/controller/restart"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/controller/scrub"
 	"github.com/userdata-scrubber/userdata-scrubber/internal/ledger"
-	"github.com/userdata-scrubber/userdata-scrubber/internal/plan"
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/provider"
 )
 
-// priority orders the queue.
-type priority int
+// watcher keeps the stores current, and tells each controller of the changes that concern it.
+type watcher struct {
+	source    *provider.Source
+	informers provider.Informers
+	scrub     *scrub.Controller
+	admission *admission.Controller
+	restart   *restart.Controller
 
-const (
-	normal priority = iota
-	// soon is for work that has begun.
-	soon
-	// urgent is for restarts.
-	urgent
-)
-
-func (c *Controller) enqueue(name string, p priority) {
-	c.queue.AddWithOpts(priorityqueue.AddOpts{Priority: new(int(p))}, name)
+	mu sync.Mutex
+	// byNode names the Machines that claim each Node.
+	byNode map[string][]string
 }
 
-// watch starts the caches. It runs only in the leader, whose first lists are
-// therefore later than anything that the one before it wrote.
-func (c *Controller) watch(ctx context.Context, queue workqueue.TypedRateLimitingInterface[string]) error {
-	c.lifetime, c.queue = ctx, queue.(priorityqueue.PriorityQueue[string])
-	s := c.source
-	s.Machines.OnChange, s.Machines.OnSync = c.machineChanged, c.resync
-	s.Classes.OnChange, s.Classes.OnSync = c.classChanged, c.resync
-	s.Deployments.OnChange, s.Deployments.OnSync = c.deploymentChanged, c.resync
-	s.Secrets.OnChange, s.Secrets.OnSync = c.secretChanged, c.resync
-	s.Ledgers.OnChange, s.Ledgers.OnSync = c.ledgerChanged, c.resync
-	s.Nodes.OnChange, s.Nodes.OnSync = c.nodeChanged, c.nodesListed
-	go c.informers.Machines.Run(ctx, &s.Machines)
-	go c.informers.Classes.Run(ctx, &s.Classes)
-	go c.informers.Deployments.Run(ctx, &s.Deployments)
-	go c.informers.Secrets.Run(ctx, &s.Secrets)
-	go c.informers.Ledgers.Run(ctx, &s.Ledgers)
-	go c.informers.Nodes.Run(ctx, &s.Nodes)
+func (w *watcher) probe(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
+	defer cancel()
+	i := w.informers
+	for _, probe := range []func(context.Context) error{i.Machines.Probe, i.Classes.Probe, i.Deployments.Probe, i.Secrets.Probe, i.Ledgers.Probe} {
+		if err := probe(ctx); err != nil {
+			return w.source.ControlError(err)
+		}
+	}
 	return nil
 }
 
-// controlSynced reports whether a policy can be trusted. It leaves the target out, since a stopped VM cannot wait for it.
-func (c *Controller) controlSynced() bool {
-	s := c.source
-	return s.Machines.Synced() && s.Classes.Synced() && s.Deployments.Synced() && s.Secrets.Synced() && s.Ledgers.Synced()
+// Start runs only in the leader, whose first lists are therefore later than anything that the one before it wrote.
+func (w *watcher) Start(ctx context.Context) error {
+	s, i := w.source, w.informers
+	s.Machines.OnChange, s.Machines.OnSync = w.machineChanged, w.resync
+	s.Classes.OnChange, s.Classes.OnSync = w.classChanged, w.resync
+	s.Deployments.OnChange, s.Deployments.OnSync = w.deploymentChanged, w.resync
+	s.Secrets.OnChange, s.Secrets.OnSync = w.secretChanged, w.resync
+	s.Ledgers.OnChange, s.Ledgers.OnSync = w.ledgerChanged, w.resync
+	s.Nodes.OnChange, s.Nodes.OnSync = w.nodeChanged, w.nodesListed
+	go i.Machines.Run(ctx, &s.Machines)
+	go i.Classes.Run(ctx, &s.Classes)
+	go i.Deployments.Run(ctx, &s.Deployments)
+	go i.Secrets.Run(ctx, &s.Secrets)
+	go i.Ledgers.Run(ctx, &s.Ledgers)
+	go i.Nodes.Run(ctx, &s.Nodes)
+	return nil
 }
 
-func (c *Controller) resync() {
-	if !c.controlSynced() {
+// resync queues everything. Restarts do not wait for the target cluster, since a stopped VM cannot.
+func (w *watcher) resync() {
+	if !w.source.ControlSynced() {
 		return
 	}
-	c.ledgerChanged(nil, c.source.Ledgers.Get(c.source.Key(ledger.Name)))
-	for _, m := range c.source.Machines.All() {
-		if m.OwnRecord().UnderWay() {
-			c.enqueue(m.Name, urgent)
-		} else if c.source.Nodes.Synced() {
-			c.enqueue(m.Name, normal)
-		}
+	w.ledgerChanged(nil, w.source.Ledgers.Get(w.source.Key(ledger.Name)))
+	for _, m := range w.source.Machines.All() {
+		w.restart.MachineChanged(m)
+		w.enqueue(m.Name)
 	}
 }
 
 // nodesListed starts every settle time anew, since a taint may have come and gone unseen.
-func (c *Controller) nodesListed() {
-	c.mu.Lock()
-	for _, m := range c.machines {
-		m.bootstrappedAt = time.Time{}
+func (w *watcher) nodesListed() {
+	for _, m := range w.source.Machines.All() {
+		w.scrub.Unsettle(m.Name)
 	}
-	c.mu.Unlock()
-	c.resync()
+	w.resync()
 }
 
-// touch queues a machine, unless resync is still to queue them all.
-func (c *Controller) touch(name string) {
-	if c.source.Nodes.Synced() && c.controlSynced() {
-		c.enqueue(name, normal)
+// enqueue queues a machine, unless resync is still to queue them all.
+func (w *watcher) enqueue(name string) {
+	m := w.source.Machines.Get(w.source.Key(name))
+	if m == nil || !w.source.Nodes.Synced() || !w.source.ControlSynced() {
+		return
 	}
-}
-
-func (c *Controller) touchWhere(affected func(*view.Machine) bool) {
-	for _, m := range c.source.Machines.All() {
-		if affected(m) {
-			c.touch(m.Name)
-		}
+	w.scrub.Queue.Add(name)
+	if w.restart.NeedsCleanup(m) {
+		w.restart.Cleanup.Add(name)
 	}
 }
 
-func (c *Controller) machineChanged(before, after *view.Machine) {
+// reconsider follows a change that may hold any restart back, or let one go.
+func (w *watcher) reconsider() {
+	w.admission.Reconsider()
+	w.scrub.RefreshWaiters()
+}
+
+func (w *watcher) machineChanged(before, after *view.Machine) {
 	name := cmp.Or(after, before).Name
+	w.index(before, after)
 	if after != nil {
-		c.restarts.Observe(after)
+		w.restart.MachineChanged(after)
 	}
-	c.mu.Lock()
-	if before != nil {
-		c.byNode[before.Node] = slices.DeleteFunc(c.byNode[before.Node], func(n string) bool { return n == name })
-		if len(c.byNode[before.Node]) == 0 {
-			delete(c.byNode, before.Node)
-		}
-	}
-	if after != nil {
-		c.byNode[after.Node] = append(c.byNode[after.Node], name)
-	}
-	// A break is noted here, because it may be over before its turn in the queue.
-	switch known := c.machines[name]; {
-	case known == nil || before == nil:
+	switch {
+	case before == nil:
 	case after == nil || after.ProviderID != before.ProviderID || after.UID != before.UID:
-		delete(c.machines, name)
+		w.scrub.Forget(name)
 	case after.Phase != before.Phase || after.Node != before.Node:
-		known.bootstrappedAt = time.Time{}
+		w.scrub.Unsettle(name)
 	}
-	c.fleet = nil
-	c.mu.Unlock()
-	c.touch(name)
-	c.reconsider()
+	w.source.FleetChanged()
+	w.enqueue(name)
+	w.reconsider()
 }
 
-func (c *Controller) nodeChanged(before, after *view.Node) {
+func (w *watcher) index(before, after *view.Machine) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if before != nil {
+		w.byNode[before.Node] = slices.DeleteFunc(w.byNode[before.Node], func(name string) bool { return name == before.Name })
+		if len(w.byNode[before.Node]) == 0 {
+			delete(w.byNode, before.Node)
+		}
+	}
+	if after != nil {
+		w.byNode[after.Node] = append(w.byNode[after.Node], after.Name)
+	}
+}
+
+func (w *watcher) nodeChanged(before, after *view.Node) {
 	broken := after == nil || before == nil || after.BootID != before.BootID || after.ProviderID != before.ProviderID ||
-		!after.HasAgentAnnotation || !c.source.Settings.Gate.Up(after)
-	c.mu.Lock()
-	names := slices.Clone(c.byNode[cmp.Or(after, before).Name])
+		!after.HasAgentAnnotation || !w.source.Settings.Gate.Up(after)
+	w.mu.Lock()
+	names := slices.Clone(w.byNode[cmp.Or(after, before).Name])
+	w.mu.Unlock()
+	w.source.FleetChanged()
 	for _, name := range names {
-		if known := c.machines[name]; known != nil && broken {
-			known.bootstrappedAt = time.Time{}
+		if broken {
+			w.scrub.Unsettle(name)
+		}
+		w.enqueue(name)
+	}
+	w.reconsider()
+}
+
+func (w *watcher) classChanged(before, after *view.Class) {
+	if !w.source.ControlSynced() {
+		return
+	}
+	for _, m := range w.source.Machines.All() {
+		if m.Class == cmp.Or(after, before).Name {
+			w.scrub.Retry(m.Name)
 		}
 	}
-	c.fleet = nil
-	c.mu.Unlock()
-	for _, name := range names {
-		c.touch(name)
+	w.reconsider()
+}
+
+func (w *watcher) deploymentChanged(before, after *view.Deployment) {
+	if after != nil {
+		w.restart.DeploymentChanged(after)
 	}
-	c.reconsider()
-}
-
-func (c *Controller) classChanged(before, after *view.Class) {
-	name := cmp.Or(after, before).Name
-	c.touchWhere(func(m *view.Machine) bool { return m.Class == name })
-}
-
-func (c *Controller) deploymentChanged(before, after *view.Deployment) {
 	if name := cmp.Or(after, before).Name; before == nil || after == nil || !slices.Equal(before.Settings, after.Settings) {
-		c.touchWhere(func(m *view.Machine) bool { return m.Deployment == name })
+		for _, m := range w.source.Machines.All() {
+			if m.Deployment == name {
+				w.enqueue(m.Name)
+			}
+		}
 	}
-	c.reconsider()
+	w.reconsider()
 }
 
-func (c *Controller) secretChanged(before, after *provider.SecretVersion) {
-	key := cmp.Or(after, before).NamespacedName
-	for _, class := range c.source.Classes.All() {
-		if slices.Contains(class.Secrets, key) {
-			c.classChanged(class, class)
+func (w *watcher) secretChanged(before, after *provider.SecretVersion) {
+	for _, class := range w.source.Classes.All() {
+		if slices.Contains(class.Secrets, cmp.Or(after, before).NamespacedName) {
+			w.classChanged(class, class)
 		}
 	}
 }
 
-func (c *Controller) ledgerChanged(before, after *provider.StoredLedger) {
+func (w *watcher) ledgerChanged(before, after *provider.StoredLedger) {
 	was, is := ledgerOf(before), ledgerOf(after)
 	for name := range is.Restarts {
 		if _, known := was.Restarts[name]; !known {
-			c.enqueue(name, urgent)
+			w.restart.Queue.Add(name)
 		}
 	}
-	for name := range was.Halts {
-		if _, still := is.Halts[name]; !still {
-			c.touch(name)
+	for name := range was.Restarts {
+		if _, still := is.Restarts[name]; !still {
+			w.enqueue(name)
 		}
 	}
-	c.reconsider()
+	for name, halt := range was.Halts {
+		if now, still := is.Halts[name]; !still || now.HoldsSlot != halt.HoldsSlot {
+			w.enqueue(name)
+		}
+	}
+	if !maps.Equal(was.Pauses, is.Pauses) {
+		for _, m := range w.source.Machines.All() {
+			w.enqueue(m.Name)
+		}
+	}
+	w.reconsider()
 }
 
 func ledgerOf(stored *provider.StoredLedger) *ledger.Ledger {
@@ -183,13 +208,4 @@ func ledgerOf(stored *provider.StoredLedger) *ledger.Ledger {
 		return &ledger.Ledger{}
 	}
 	return stored.Ledger
-}
-
-func (c *Controller) currentFleet() *plan.Fleet {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.fleet == nil {
-		c.fleet = c.source.Fleet()
-	}
-	return c.fleet
 }

@@ -2,6 +2,7 @@ package provider
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -35,6 +36,8 @@ type Connection struct {
 	credentials cloud.Secrets
 	// versions are those of the class's Secrets in the store when it was made.
 	versions []string
+	// incomplete says that one of those Secrets could not be had. The others may still hold the credentials.
+	incomplete error
 }
 
 // Provider is the name of the connection's cloud.
@@ -49,6 +52,28 @@ type connections struct {
 // Connect returns the connection of a class, made anew if it or its Secrets
 // changed. A fault of the class or a Secret is a *cloud.Error.
 func (s *Source) Connect(ctx context.Context, class *view.Class) (*Connection, error) {
+	c, err := s.connect(ctx, class)
+	if err != nil {
+		return nil, err
+	}
+	return c, c.incomplete
+}
+
+// Switch returns the way to stop and start the VMs of a class. It needs only
+// the credentials, so that a missing payload cannot keep a VM down.
+func (s *Source) Switch(ctx context.Context, class *view.Class) (cloud.Switch, error) {
+	c, err := s.connect(ctx, class)
+	if err != nil {
+		return nil, err
+	}
+	power, ok := c.Client.(cloud.Switch)
+	if !ok {
+		return nil, cloud.Errorf(cloud.InvalidClass, "the VMs of %s are not restarted", c.Provider())
+	}
+	return power, nil
+}
+
+func (s *Source) connect(ctx context.Context, class *view.Class) (*Connection, error) {
 	driver := s.driver(class)
 	if driver == nil {
 		return nil, cloud.Errorf(cloud.InvalidClass, "the MachineClass is missing, or its provider is not supported")
@@ -68,13 +93,14 @@ func (s *Source) Connect(ctx context.Context, class *view.Class) (*Connection, e
 		// At a high log level, client-go would write the Secret to the context's logger.
 		ctx, cancel := context.WithTimeout(logr.NewContext(context.Background(), logr.Discard()), secretTimeout)
 		defer cancel()
-		secrets, err := s.readSecrets(ctx, class)
-		if err != nil {
+		c := &Connection{Class: class, driver: driver, credentials: cloud.Secrets{}, versions: versions}
+		if err := s.readSecrets(ctx, c); err != nil {
 			return nil, err
 		}
-		c := &Connection{Class: class, Template: secrets[userDataKey], driver: driver, credentials: secrets, versions: versions}
-		delete(secrets, userDataKey)
-		return c, s.adopt(c)
+		if err := s.adopt(c); err != nil {
+			return nil, cmp.Or(c.incomplete, err)
+		}
+		return c, nil
 	})
 	select {
 	case result := <-made:
@@ -87,25 +113,28 @@ func (s *Source) Connect(ctx context.Context, class *view.Class) (*Connection, e
 	}
 }
 
-func (s *Source) readSecrets(ctx context.Context, class *view.Class) (cloud.Secrets, error) {
+func (s *Source) readSecrets(ctx context.Context, c *Connection) error {
+	class := c.Class
 	if len(class.Secrets) == 0 {
-		return nil, cloud.Errorf(cloud.InvalidCredentials, "MachineClass %s names no Secret", class.Name)
+		return cloud.Errorf(cloud.InvalidCredentials, "MachineClass %s names no Secret", class.Name)
 	}
-	merged := cloud.Secrets{}
 	for _, key := range class.Secrets {
 		if key.Namespace != class.Namespace {
-			return nil, cloud.Errorf(cloud.InvalidCredentials, "MachineClass %s names Secret %s, which is outside its namespace", class.Name, key)
+			c.incomplete = cloud.Errorf(cloud.InvalidCredentials, "MachineClass %s names Secret %s, which is outside its namespace", class.Name, key)
+			continue
 		}
-		secret, err := s.Control.Core.Secrets(key.Namespace).Get(ctx, key.Name, metav1.GetOptions{})
-		switch {
+		switch secret, err := s.Control.Core.Secrets(key.Namespace).Get(ctx, key.Name, metav1.GetOptions{}); {
 		case apierrors.IsNotFound(err):
-			return nil, cloud.Errorf(cloud.InvalidCredentials, "Secret %s of MachineClass %s does not exist", key.Name, class.Name)
+			c.incomplete = cloud.Errorf(cloud.InvalidCredentials, "Secret %s of MachineClass %s does not exist", key.Name, class.Name)
 		case err != nil:
-			return nil, fmt.Errorf("read Secret %s: %w", key, err)
+			return fmt.Errorf("read Secret %s: %w", key, err)
+		default:
+			maps.Copy(c.credentials, secret.Data)
 		}
-		maps.Copy(merged, secret.Data)
 	}
-	return merged, nil
+	c.Template = c.credentials[userDataKey]
+	delete(c.credentials, userDataKey)
+	return nil
 }
 
 // adopt gives the connection a client and keeps it, and drops those of classes that are gone.

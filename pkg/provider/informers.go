@@ -90,6 +90,13 @@ func (s *Source) FreshNode(ctx context.Context, name string) (*corev1.Node, erro
 	return node, nil
 }
 
+// PutNode shows the result of a write to a Node in the store at once.
+func (s *Source) PutNode(node *corev1.Node) {
+	if key := (types.NamespacedName{Name: node.Name}); s.Nodes.Get(key) != nil {
+		s.Nodes.Put(cluster.Item[view.Node]{Key: key, Version: node.ResourceVersion, View: s.NodeView(node)})
+	}
+}
+
 // PairWith is Pair for a Node that FreshNode returned.
 func (s *Source) PairWith(m *view.Machine, node *corev1.Node) bootstrap.Pair {
 	if node == nil {
@@ -104,8 +111,8 @@ func (s *Source) LedgerStore() ledger.Store {
 }
 
 // UpdateLedger changes the ledger, and shows the result in the store at once.
-func (s *Source) UpdateLedger(ctx context.Context, change func(*ledger.Ledger)) error {
-	l, err := s.LedgerStore().Update(ctx, func(l *ledger.Ledger) error { change(l); return nil })
+func (s *Source) UpdateLedger(ctx context.Context, change func(*ledger.Ledger) error) error {
+	l, err := s.LedgerStore().Update(ctx, change)
 	if err == nil && l.ResourceVersion != "" {
 		s.Ledgers.Put(cluster.Item[StoredLedger]{Key: s.Key(ledger.Name), Version: l.ResourceVersion, View: &StoredLedger{Ledger: l}})
 	}

@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/clock"
 
 	"github.com/userdata-scrubber/userdata-scrubber/internal/bootstrap"
 	"github.com/userdata-scrubber/userdata-scrubber/internal/cluster"
@@ -30,7 +32,8 @@ type Source struct {
 	Drivers   []cloud.Driver
 	// Defaults are the annotations that --default gives.
 	Defaults map[string]string
-	Settings plan.Settings
+	Settings Settings
+	Clock    clock.WithTickerAndDelayedExecution
 
 	Machines    cluster.Store[view.Machine]
 	Classes     cluster.Store[view.Class]
@@ -41,6 +44,7 @@ type Source struct {
 	Ledgers cluster.Store[StoredLedger]
 
 	connections connections
+	fleet       fleetCache
 }
 
 // Key names an object of the Source's namespace.
@@ -69,6 +73,8 @@ func (s *Source) Input(m *view.Machine, now time.Time) plan.Input {
 	in.Ledger, in.LedgerError = s.Ledger()
 
 	switch driver := s.driver(class); {
+	case class == nil && !s.Classes.Synced():
+		in.Unusable = record.Outcomef(record.Failed, record.InvalidClass, "The MachineClasses could not be listed.")
 	case class == nil:
 		in.Unusable = record.Outcomef(record.Failed, record.InvalidClass, "MachineClass %q does not exist. Restore it, as MCM needs it too.", m.Class)
 	case driver == nil:
@@ -102,7 +108,10 @@ func (s *Source) Layers(m *view.Machine) []policy.Layer {
 func (s *Source) Pair(m *view.Machine, node *view.Node) bootstrap.Pair {
 	class := s.Class(m)
 	driver := s.driver(class)
-	return bootstrap.Pair{Machine: m, Node: node, SameInstance: node != nil && driver != nil && driver.SameInstance(Ref(m, class), node.ProviderID)}
+	return bootstrap.Pair{
+		Machine: m, Node: node, NodesUnknown: node == nil && !s.Nodes.Synced(), NoDriver: driver == nil,
+		SameInstance: node != nil && driver != nil && driver.SameInstance(Ref(m, class), node.ProviderID),
+	}
 }
 
 // Ref names the Machine's VM to its driver.
@@ -110,8 +119,48 @@ func Ref(m *view.Machine, class *view.Class) cloud.Ref {
 	return cloud.Ref{Machine: m.Name, ProviderID: m.ProviderID, Spec: class.Spec}
 }
 
-// Fleet summarises the machines and nodes in the stores. It takes time in proportion to them.
-func (s *Source) Fleet() *plan.Fleet { return plan.Muster(s.Machines.All(), s.Nodes.All()) }
+type fleetCache struct {
+	mu sync.Mutex
+	// fleet is nil when it is out of date.
+	fleet *plan.Fleet
+}
+
+// Fleet summarises the machines and nodes in the stores. It is kept until FleetChanged.
+func (s *Source) Fleet() *plan.Fleet {
+	s.fleet.mu.Lock()
+	defer s.fleet.mu.Unlock()
+	if s.fleet.fleet == nil {
+		s.fleet.fleet = plan.NewFleet(s.Machines.All(), s.Nodes.All())
+	}
+	return s.fleet.fleet
+}
+
+// FleetChanged must be called after each change of a Machine or a Node.
+func (s *Source) FleetChanged() {
+	s.fleet.mu.Lock()
+	defer s.fleet.mu.Unlock()
+	s.fleet.fleet = nil
+}
+
+// Restarting returns the Machine's restart from the ledger, which is written first, or else from its record.
+// While there is one, the Machine is the restart controller's.
+func (s *Source) Restarting(name string) (entry ledger.Entry, found, listed bool) {
+	if l, _ := s.Ledger(); l != nil {
+		if entry, listed = l.Restarts[name]; listed {
+			return entry, true, true
+		}
+	}
+	m := s.Machines.Get(s.Key(name))
+	if m == nil || !m.OwnRecord().UnderWay() {
+		return entry, false, false
+	}
+	return ledger.Entry{Pool: m.Pool(), Class: m.Class, Instance: m.ProviderID, Restart: *m.Record.Restart}, true, false
+}
+
+// ControlSynced reports whether the stores of the control cluster are filled, so that a policy can be trusted.
+func (s *Source) ControlSynced() bool {
+	return s.Machines.Synced() && s.Classes.Synced() && s.Deployments.Synced() && s.Secrets.Synced() && s.Ledgers.Synced()
+}
 
 // Ledger returns the cached ledger, which must not be changed. It is nil if it has not been loaded.
 func (s *Source) Ledger() (*ledger.Ledger, error) {

@@ -97,7 +97,7 @@ func TestLimitHoldsWhenThePlaceGoesUnseen(t *testing.T) {
 	// Between the binary's read of the ledger and its write, a late write of the leader before it takes the place.
 	takePlace := sync.OnceFunc(func() {
 		_, err := ledgerStore(env).Update(t.Context(), func(l *ledger.Ledger) error {
-			l.Halts["lost"] = ledger.Halt{Pool: "other", Message: "the node was not back", Since: time.Now(), HoldsPlace: true}
+			l.Halts["lost"] = ledger.Halt{Pool: "other", Message: "the node was not back", Since: time.Now(), HoldsSlot: true}
 			return nil
 		})
 		if err != nil {

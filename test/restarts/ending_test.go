@@ -116,7 +116,7 @@ func (tr *trial) ledgerIs(want standing) error {
 		got = haltingAlready
 	case listed:
 		got = underWay
-	case halt.HoldsPlace:
+	case halt.HoldsSlot:
 		got = holdingPlace
 	case halted:
 		got = halting

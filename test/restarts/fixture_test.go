@@ -75,7 +75,7 @@ func TestARestartOfFormatVersion1IsFinished(t *testing.T) {
 			env.Run()
 			env.WaitFor(m, record.Scrubbed, record.Blanked)
 			if tc.ledger {
-				if l := readLedger(env); !l.HoldsPlace("batch") || l.Pauses[ledger.Operator].IsZero() {
+				if l := readLedger(env); !l.HoldsSlot("batch") || l.Pauses[ledger.Operator].IsZero() {
 					t.Errorf("the other pool's halt or the pause was lost: %+v", l)
 				}
 				if result := env.Exec("resume", "batch"); result.Code != 0 {

@@ -2,6 +2,7 @@ package view
 
 import (
 	"slices"
+	"strconv"
 	"time"
 
 	mcm "github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
@@ -31,6 +32,8 @@ type Node struct {
 	HasAgentAnnotation bool
 	ControlPlane       bool
 	Cordoned           bool
+	// Excluded is set if the load balancers leave the Node out.
+	Excluded bool
 	// Marked is set while the Node carries marks of ours, and OurCordon if the cordon is one of them.
 	Marked, OurCordon bool
 	// Preserve is the value of MCM's preserve annotation; Preserved is set while a preservation lasts.
@@ -80,6 +83,11 @@ func NodeOf(node *corev1.Node, agentAnnotation string) *Node {
 		if _, ok := node.Labels[key]; ok {
 			n.InPlaceMark = "label " + key
 		}
+	}
+	if value, labelled := node.Labels[corev1.LabelNodeExcludeBalancers]; labelled {
+		// The cloud-controller-manager takes any value but a false one for true.
+		excluded, err := strconv.ParseBool(value)
+		n.Excluded = excluded || err != nil
 	}
 	n.readConditions(node.Status.Conditions)
 	n.Preserved = n.Preserved || n.HasTaint("node.machine.sapcloud.io/preserved")

@@ -4,109 +4,102 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
+	"time"
 
-	mcm "github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"sigs.k8s.io/controller-runtime/pkg/log"
+	"k8s.io/apimachinery/pkg/fields"
 
 	"github.com/userdata-scrubber/userdata-scrubber/internal/cluster/view"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/cycle"
 	"github.com/userdata-scrubber/userdata-scrubber/internal/record"
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/cloud"
 )
 
-const agentLeasePrefix = "gardener-node-agent-"
+const (
+	agentLeasePrefix = "gardener-node-agent-"
+	shutdownTaint    = "node.cloudprovider.kubernetes.io/shutdown"
+	criticalLabel    = "node.gardener.cloud/critical-component"
+)
 
-func (c *cycle) waitForNode(ctx context.Context) error {
-	down := c.status.Power == cloud.Stopped || c.status.Power == cloud.Stopping
-	if !c.booted && down && !c.bootedSince(c.hurriedNode(ctx)) {
-		// An accepted start can fall back to stopped.
-		c.Step = record.Start
-		return nil
+func (r *run) readNode(ctx context.Context) (reply cycle.Reply) {
+	timeout := shortTimeout
+	if r.state.Booted || r.state.Status.Power == cloud.Running {
+		timeout = 2 * checkTimeout
 	}
-	missing, err := c.missing(ctx)
-	if err != nil {
-		// Not seeing the node is no proof that it is away.
-		c.detail = "the target cluster could not be reached"
-		return err
-	}
-	if c.detail = missing; missing != "" {
-		if c.overdue() {
-			c.fail("the node was not back within %s (%s)", c.Source.Settings.RestartTimeout, missing)
-			// Unless the VM is known to run, it might be down because of us.
-			if c.NodeLost, c.Step = true, record.Undo; !c.booted && c.status.Power != cloud.Running {
-				c.Step = record.Start
-			}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	switch reply.Err = r.fetchNode(ctx); {
+	case reply.Err != nil:
+		if cached := r.source.Node(r.state.Node); cached != nil {
+			reply.BootID = cached.BootID
 		}
-		return nil
+	case r.node == nil:
+		reply.Hold = "the Node is gone"
+	default:
+		// The node and the cloud share a clock, which ours may not.
+		node, launched := r.source.NodeView(r.node), cmp.Or(r.state.Status.LaunchedAt, r.state.StopAt)
+		reply.BootID = node.BootID
+		reply.Hold, reply.Err = r.lacks(ctx, node, r.state.Restart, launched)
 	}
-	// MCM takes a moment to notice, in which the pool would look unhealthy to every waiting machine.
-	if m := c.machine(); m != nil && m.Phase == mcm.MachineUnknown && !c.overdue() {
-		c.detail = "MCM has not yet seen it"
-		return nil
-	}
-	if c.Written == nil {
-		value, _ := c.value()
-		if c.sent != nil {
-			value = *c.sent // the replacement may have changed since
-		}
-		if err := c.readBack(ctx, value); err != nil && !c.overdue() {
-			return err
-		}
-	}
-	if c.Written == nil && c.Then.IsZero() {
-		c.fail("the VM runs again, but the new userdata could not be read back")
-	}
-	c.NodeLost, c.Step = false, record.Undo
-	return nil
+	return reply
 }
 
-// missing says what the node still lacks to count as back.
-func (c *cycle) missing(ctx context.Context) (string, error) {
-	// The next look at the VM must not wait long for a cluster that is away.
-	ctx, cancel := context.WithTimeout(ctx, lastCheckTimeout)
-	defer cancel()
-	object, err := c.Source.FreshNode(ctx, c.Node)
-	if err != nil || object == nil {
-		return "the Node is gone", err
-	}
-	if err := c.patchNode(ctx, object, disownLiftedCordon); err != nil {
-		log.FromContext(ctx).Info("Could not note that our cordon was lifted", "cause", err.Error())
-	}
-	node := c.Source.NodeView(object)
-	if !c.bootedSince(node) {
-		return "it has not reported a new boot", nil
-	}
-	c.booted = true
-	if !c.Source.Settings.Gate.Up(node) {
-		return "it is not Ready, or has a startup taint", nil
-	}
-	lease, err := c.Source.Target.Coordination.Leases(metav1.NamespaceSystem).Get(ctx, agentLeasePrefix+c.Node, metav1.GetOptions{})
+// lacks says what a node still needs to count as back from its restart.
+func (c *Controller) lacks(ctx context.Context, node *view.Node, restart record.Restart, launched time.Time) (string, error) {
 	switch {
+	case !restart.NewBoot(node.BootID):
+		return "it has not reported a new boot", nil
+	case !c.source.Settings.Gate.Up(node):
+		return "it is not Ready, or has a startup taint", nil
+	case node.HasTaint(shutdownTaint):
+		return "it still has the taint " + shutdownTaint, nil
+	}
+	switch lease, err := c.source.Target.Coordination.Leases(metav1.NamespaceSystem).Get(ctx, agentLeasePrefix+node.Name, metav1.GetOptions{}); {
 	case apierrors.IsNotFound(err):
-		return "", nil
 	case err != nil:
 		return "", fmt.Errorf("read the agent's Lease: %w", err)
-	}
-	// The node and the cloud share a clock, which ours may not.
-	if renewed := lease.Spec.RenewTime; renewed == nil || !renewed.After(cmp.Or(c.status.LaunchedAt, c.StopAt)) {
+	case lease.Spec.RenewTime == nil || !lease.Spec.RenewTime.After(launched):
 		return "its agent has not renewed its Lease", nil
 	}
-	return "", nil
-}
-
-func (c *cycle) bootedSince(node *view.Node) bool { return newBoot(node, &c.Restart) }
-
-func newBoot(node *view.Node, restart *record.Restart) bool {
-	return node != nil && node.BootID != "" && node.BootID != restart.BootID
-}
-
-// hurriedNode returns the Node as it is now, or else as it was last seen.
-func (c *cycle) hurriedNode(ctx context.Context) *view.Node {
-	ctx, cancel := context.WithTimeout(ctx, hurriedTimeout)
-	defer cancel()
-	if node, _ := c.Source.FreshNode(ctx, c.Node); node != nil {
-		return c.Source.NodeView(node)
+	if len(restart.Daemons) == 0 {
+		return "", nil
 	}
-	return c.Source.Node(c.Node)
+	ready, present, err := c.criticalDaemons(ctx, node.Name, launched)
+	for _, name := range restart.Daemons {
+		// After a restart has ended, a DaemonSet with no pod on the node may have been removed as the cure.
+		if !slices.Contains(ready, name) && (restart.Step != record.RestartFailed || slices.Contains(present, name)) {
+			return "DaemonSet " + name + " has no Ready pod on it that started after the boot", err
+		}
+	}
+	return "", err
+}
+
+// criticalDaemons names the critical DaemonSets that have a pod on the node, and those whose pod is Ready in containers started since then.
+func (c *Controller) criticalDaemons(ctx context.Context, node string, since time.Time) (ready, present []string, err error) {
+	pods, err := c.source.Target.Core.Pods("").List(ctx, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", node).String()})
+	if err != nil {
+		return nil, nil, fmt.Errorf("list pods: %w", err)
+	}
+	for _, pod := range pods.Items {
+		owner := metav1.GetControllerOfNoCopy(&pod)
+		if owner == nil || owner.Kind != "DaemonSet" || pod.Labels[criticalLabel] != "true" && pod.Spec.PriorityClassName != "system-node-critical" {
+			continue
+		}
+		name := pod.Namespace + "/" + owner.Name
+		present = append(present, name)
+		isReady := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+			return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+		})
+		// Until the kubelet has looked, the status is the one from before the stop.
+		stale := slices.ContainsFunc(pod.Status.ContainerStatuses, func(c corev1.ContainerStatus) bool {
+			return c.State.Running == nil || c.State.Running.StartedAt.Time.Before(since.Truncate(time.Second))
+		})
+		if isReady && !stale && pod.DeletionTimestamp == nil {
+			ready = append(ready, name)
+		}
+	}
+	return ready, present, nil
 }

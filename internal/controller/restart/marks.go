@@ -1,107 +1,158 @@
 package restart
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
+	mcm "github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
+	"github.com/userdata-scrubber/userdata-scrubber/internal/cluster/view"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/cycle"
 	"github.com/userdata-scrubber/userdata-scrubber/internal/record"
 )
 
-// patchNode stores what edit changes. The patch replaces the whole list of
-// taints, so it holds only if no one has touched the Node since it was read.
-func (r *Runner) patchNode(ctx context.Context, node *corev1.Node, edit func(*corev1.Node) error) error {
-	edited := node.DeepCopy()
-	if err := edit(edited); err != nil {
-		return fmt.Errorf("node %s, annotation %s: %w", node.Name, record.MarksAnnotation, err)
+// fetchNode reads the Node past the cache, and keeps our marks on it true.
+func (r *run) fetchNode(ctx context.Context) (err error) {
+	if r.node, err = r.source.FreshNode(ctx, r.state.Node); r.node == nil {
+		return err
 	}
+	// Our cordon may have been undone, as MCM 0.62 does. A later one is then someone else's.
+	if r.marks = cmp.Or(marksOf(r.node), r.marks); r.marks != nil && r.marks.Cordoned && !r.node.Spec.Unschedulable && r.leading.Err() == nil {
+		r.marks.Cordoned = false
+		if err := r.editMarks(ctx, func(*corev1.Node, *record.Marks) {}); err != nil {
+			log.FromContext(ctx).Info("Could not note that our cordon was lifted", "cause", err.Error())
+		}
+	}
+	return nil
+}
+
+func (r *run) mark(ctx context.Context) (reply cycle.Reply) {
+	if reply.Daemons, _, reply.Err = r.criticalDaemons(ctx, r.node.Name, time.Time{}); reply.Err != nil {
+		return reply
+	}
+	reply.Err = r.editMarks(ctx, func(node *corev1.Node, marks *record.Marks) {
+		if earlier, had := node.Annotations[record.ScaleDownDisabled]; had && r.marks == nil {
+			marks.ScaleDownDisabled = &earlier
+		}
+		marks.Cordoned, node.Spec.Unschedulable = marks.Cordoned || !node.Spec.Unschedulable, true
+		if !slices.ContainsFunc(node.Spec.Taints, isOurTaint) {
+			node.Spec.Taints = append(node.Spec.Taints, corev1.Taint{Key: record.Taint, Effect: corev1.TaintEffectNoSchedule})
+		}
+		metav1.SetMetaDataAnnotation(&node.ObjectMeta, record.ScaleDownDisabled, "true")
+	})
+	return reply
+}
+
+func exclude(node *corev1.Node, marks *record.Marks) {
+	if earlier, had := node.Labels[corev1.LabelNodeExcludeBalancers]; had {
+		marks.ExcludeLabel = &earlier
+	}
+	marks.Excluded = true
+	metav1.SetMetaDataLabel(&node.ObjectMeta, corev1.LabelNodeExcludeBalancers, "true")
+}
+
+// editMarks changes the Node that fetchNode read, and in the same patch the annotation that says how to undo it.
+func (r *run) editMarks(ctx context.Context, edit func(*corev1.Node, *record.Marks)) error {
+	edited, marks := r.node.DeepCopy(), *cmp.Or(r.marks, &record.Marks{})
+	edit(edited, &marks)
+	text, err := marks.Encode()
+	if err != nil {
+		return err
+	}
+	metav1.SetMetaDataAnnotation(&edited.ObjectMeta, record.MarksAnnotation, text)
+	if edited, err = r.patchNode(ctx, r.node, edited); err == nil {
+		r.node, r.marks = edited, &marks
+	}
+	return err
+}
+
+// patchNode replaces the whole list of taints, so it holds only if no one has touched the Node since it was read.
+func (c *Controller) patchNode(ctx context.Context, node, edited *corev1.Node) (*corev1.Node, error) {
 	if equality.Semantic.DeepEqual(node, edited) {
-		return nil
+		return node, nil
 	}
 	patch, err := client.MergeFromWithOptions(node, client.MergeFromWithOptimisticLock{}).Data(edited)
 	if err == nil {
-		_, err = r.Source.Target.Core.Nodes().Patch(ctx, node.Name, types.MergePatchType, patch, metav1.PatchOptions{})
+		edited, err = c.source.Target.Core.Nodes().Patch(ctx, node.Name, types.MergePatchType, patch, metav1.PatchOptions{})
 	}
 	if err != nil {
-		return fmt.Errorf("patch node %s: %w", node.Name, err)
+		return nil, fmt.Errorf("patch node %s: %w", node.Name, err)
 	}
-	return nil
+	c.source.PutNode(edited)
+	return edited, nil
 }
 
 func isOurTaint(taint corev1.Taint) bool { return taint.Key == record.Taint }
 
-func marksOf(node *corev1.Node) (*record.Marks, error) {
-	text, marked := node.Annotations[record.MarksAnnotation]
-	if !marked {
-		return nil, nil
-	}
-	return record.Decode[record.Marks](text)
+// marksOf returns nil if the annotation is missing or cannot be read.
+func marksOf(node *corev1.Node) *record.Marks {
+	marks, _ := record.Decode[record.Marks](node.Annotations[record.MarksAnnotation])
+	return marks
 }
 
-func setMarks(node *corev1.Node, marks *record.Marks) error {
-	text, err := marks.Encode()
-	metav1.SetMetaDataAnnotation(&node.ObjectMeta, record.MarksAnnotation, text)
+func (r *run) unmarkNode(ctx context.Context) error {
+	m, name := cmp.Or(r.machine(), r.sighting().last), r.state.Node
+	if name == "" {
+		return nil // an edited record
+	}
+	node, err := r.source.FreshNode(ctx, name)
+	if node == nil {
+		return err
+	}
+	if err = r.unmark(ctx, m, node, r.marks); err == nil {
+		r.marks = nil
+	}
 	return err
 }
 
-func mark(node *corev1.Node) error {
-	marks, err := marksOf(node)
-	if err != nil {
-		return err
-	}
-	if marks == nil {
-		marks = &record.Marks{}
-		if earlier, ok := node.Annotations[record.ScaleDownDisabled]; ok {
-			marks.ScaleDownDisabled = &earlier
-		}
-	}
-	marks.Cordoned = marks.Cordoned || !node.Spec.Unschedulable
-	node.Spec.Unschedulable = true
-	if !slices.ContainsFunc(node.Spec.Taints, isOurTaint) {
-		node.Spec.Taints = append(node.Spec.Taints, corev1.Taint{Key: record.Taint, Effect: corev1.TaintEffectNoSchedule})
-	}
-	metav1.SetMetaDataAnnotation(&node.ObjectMeta, record.ScaleDownDisabled, "true")
-	return setMarks(node, marks)
-}
-
-// disownLiftedCordon notes that our cordon was undone, as MCM 0.62 does, so that a later one is known as someone else's.
-func disownLiftedCordon(node *corev1.Node) error {
-	marks, err := marksOf(node)
-	if marks == nil || !marks.Cordoned || node.Spec.Unschedulable {
-		return err
-	}
-	marks.Cordoned = false
-	return setMarks(node, marks)
-}
-
-// unmark takes our marks off. With keepCordon the cordon stays for someone who
-// is draining the node too, and found no need to set it.
-func unmark(node *corev1.Node, keepCordon bool) error {
-	marks, err := marksOf(node)
-	if err != nil {
-		return err
-	}
-	node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, isOurTaint)
-	if marks == nil {
+// unmark takes our marks off. known are those that we last saw, and m may be nil.
+func (c *Controller) unmark(ctx context.Context, m *view.Machine, node *corev1.Node, known *record.Marks) error {
+	edited, marks := node.DeepCopy(), marksOf(node)
+	if !c.source.NodeView(node).Marked {
 		return nil
 	}
-	delete(node.Annotations, record.MarksAnnotation)
-	if marks.Cordoned && !keepCordon {
-		node.Spec.Unschedulable = false
+	edited.Spec.Taints = slices.DeleteFunc(edited.Spec.Taints, isOurTaint)
+	delete(edited.Annotations, record.MarksAnnotation)
+	if marks = cmp.Or(marks, known); marks != nil {
+		// The cordon stays for MCM, if it is draining the node too and found no need to set it.
+		_, updating := node.Labels[mcm.LabelKeyNodeSelectedForUpdate]
+		if marks.Cordoned && !updating && (m == nil || !m.Deleting) {
+			edited.Spec.Unschedulable = false
+		}
+		if _, takenOver := node.Annotations[record.ScaleDownDisabledByMCM]; !takenOver {
+			restore(edited.Annotations, record.ScaleDownDisabled, marks.ScaleDownDisabled)
+		}
+		if marks.Excluded {
+			restore(edited.Labels, corev1.LabelNodeExcludeBalancers, marks.ExcludeLabel)
+		}
 	}
-	_, takenOver := node.Annotations[record.ScaleDownDisabledByMCM]
+	_, err := c.patchNode(ctx, node, edited)
+	if err == nil && marks == nil && m != nil {
+		outcome := record.Outcomef(record.Failed, record.MarksUnreadable, "The annotation %s of node %s could not be read, so only it and our taint were removed. "+
+			"A cordon, the annotation %s or the label %s may be left from a restart: remove them unless they are yours.",
+			record.MarksAnnotation, node.Name, record.ScaleDownDisabled, corev1.LabelNodeExcludeBalancers)
+		log.FromContext(ctx).Info(outcome.Message)
+		c.recorder.Event(ctx, m, outcome)
+	}
+	return err
+}
+
+// restore gives a key that we set to "true" its earlier value, unless someone has changed it since.
+func restore(values map[string]string, key string, earlier *string) {
 	switch {
-	case takenOver || node.Annotations[record.ScaleDownDisabled] != "true":
-	case marks.ScaleDownDisabled == nil:
-		delete(node.Annotations, record.ScaleDownDisabled)
+	case values[key] != "true":
+	case earlier == nil:
+		delete(values, key)
 	default:
-		node.Annotations[record.ScaleDownDisabled] = *marks.ScaleDownDisabled
+		values[key] = *earlier
 	}
-	return nil
 }

@@ -34,9 +34,7 @@ type Options struct {
 type Case struct {
 	// Input is under the machine's own policy. Its VM is nil if that could not be read.
 	Input plan.Input
-	// ReadError says why the cloud was asked in vain.
-	ReadError error
-	Row       report.Machine
+	Row   report.Machine
 
 	tokens []userdata.Token
 }
@@ -64,7 +62,7 @@ func Run(ctx context.Context, source *provider.Source, options Options) (*Result
 	if err != nil {
 		return nil, err
 	}
-	a.Time = time.Now()
+	a.Time = source.Clock.Now()
 	for _, m := range machines {
 		a.Cases = append(a.Cases, a.open(m))
 	}

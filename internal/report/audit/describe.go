@@ -9,6 +9,7 @@ import (
 	"github.com/userdata-scrubber/userdata-scrubber/internal/bootstrap"
 	"github.com/userdata-scrubber/userdata-scrubber/internal/cluster/view"
 	"github.com/userdata-scrubber/userdata-scrubber/internal/plan"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/record"
 	"github.com/userdata-scrubber/userdata-scrubber/internal/report/audit/report"
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/cloud"
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/userdata"
@@ -19,9 +20,6 @@ var unknownPayload = report.Payload{Format: report.Unknown}
 // open starts a machine's case with what the clusters say.
 func (a *auditor) open(m *view.Machine) *Case {
 	in := a.source.Input(m, a.Time)
-	if !a.source.Classes.Synced() {
-		in.Unusable.Message = "The MachineClasses could not be listed."
-	}
 	c := &Case{Input: in, Row: report.Machine{
 		Name: m.Name, Namespace: m.Namespace, Pool: m.Pool(), Node: m.Node,
 		Mode: cmp.Or(string(in.Policy.Mode), "invalid"), Payload: unknownPayload, NodeChecks: report.Unchecked,
@@ -38,7 +36,9 @@ func (a *auditor) open(m *view.Machine) *Case {
 	// Without a driver, the two provider IDs cannot be compared.
 	if a.source.Nodes.Synced() && in.Unusable.IsZero() {
 		c.Row.NodeChecks = report.Passed
-		if slices.ContainsFunc(bootstrap.Conditions, func(c bootstrap.Condition) bool { return c.AboutNode && !c.Unmet(in.Gate, in.Pair).IsZero() }) {
+		if slices.ContainsFunc(bootstrap.Conditions, func(c bootstrap.Condition) bool {
+			return c.AboutNode && c.Check(in.Gate, in.Pair).Result != record.Pass
+		}) {
 			c.Row.NodeChecks = report.NotPassed
 		}
 	}
@@ -56,7 +56,7 @@ func (c *Case) describe(vm cloud.VM) {
 			best, c.Row.Payload = rank, payload
 		}
 	}
-	if vm.HiddenCopy {
+	if vm.HiddenCopy != "" {
 		c.Row.CustomData = report.Unknown
 		if *c.Row.Size == 0 {
 			c.Row.Payload = unknownPayload

@@ -94,6 +94,6 @@ func (a *auditor) batches(ctx context.Context) [][]errand {
 }
 
 func (c *Case) readFailed(err error) {
-	c.ReadError, c.Input.VM = err, nil
+	c.Input.ReadFailure, c.Input.VM = plan.Failure(err), nil
 	c.Row.Add(report.Detail{Finding: report.Unreadable, What: err.Error()})
 }

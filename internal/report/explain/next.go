@@ -39,25 +39,19 @@ func (e explanation) forecast() (what, when string) {
 	case !e.source.Nodes.Synced() || !e.source.Classes.Synced():
 		return "Unknown, since the Node or the class could not be read.", ""
 	}
-	// The controller asks without the VM first, and reads it only if told to.
-	in.VM = nil
-	p := plan.Decide(in)
-	if p.Action == plan.Read {
-		if e.ReadError != nil {
-			return words(e.readOutcome()), "It is tried again with backoff, and when the class or its Secrets change."
-		}
-		p = plan.Decide(e.Input)
-	}
+	p := plan.Foresee(in)
 	switch {
 	case p.Action == plan.Leave:
 		return e.standing(p.Record), ""
 	case p.Record.IsZero():
 		return e.Row.Enforce.Message, settled
+	case p.Record.Outcome == in.ReadFailure:
+		return words(in.ReadFailure), "It is tried again with backoff, and when the class or its Secrets change."
 	case !p.RetryAt.IsZero():
 		return words(p.Record.Outcome), "It is looked at again at " + e.moment(p.RetryAt) + "."
 	case p.Record.State == record.Waiting:
 		return words(p.Record.Outcome), "As soon as that changes."
-	case p.Action == plan.Rehearse:
+	case p.Action == plan.DryRun:
 		return words(p.Record.Outcome), settled
 	}
 	return words(p.Record.Outcome), ""

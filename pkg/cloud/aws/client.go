@@ -25,8 +25,6 @@ type client struct {
 	types   map[types.InstanceType]*typeInfo
 }
 
-func (c *client) Account() string { return c.credentials.account }
-
 // lane sends calls to one region, either in their turn or at once.
 type lane struct {
 	api  *ec2.Client

@@ -15,8 +15,6 @@ type instance struct {
 	vm        cloud.VM
 }
 
-var _ cloud.Stoppable = (*instance)(nil)
-
 func (i *instance) VM() cloud.VM { return i.vm }
 
 // Probe makes a dry run of each call of a restart.

@@ -29,6 +29,10 @@ func (c *client) Read(ctx context.Context, ref cloud.Ref) (cloud.Instance, error
 	return c.complete(ctx, t, described)
 }
 
+func (c *client) ReadBatch(ctx context.Context, refs []cloud.Ref, each func(int, cloud.Instance, error)) {
+	cloud.ReadEach(ctx, c, refs, each)
+}
+
 func (c *client) ReadAll(ctx context.Context, refs []cloud.Ref, each func(int, cloud.Instance, error)) {
 	targets := make([]target, len(refs))
 	byRegion := map[string][]int{}
@@ -84,12 +88,15 @@ func (c *client) complete(ctx context.Context, t target, described *types.Instan
 	if err != nil {
 		return nil, err
 	}
-	return &instance{lane: l, id: t.id, described: described, vm: cloud.VM{
-		Status:       status,
-		Slots:        []cloud.Slot{{Name: Slot, Value: value, Blank: []byte{}}},
-		NeedsRestart: true,
-		Hazards:      append(hazardsOf(described), ofType...),
-	}}, nil
+	found := &instance{lane: l, id: t.id, described: described}
+	found.vm = cloud.VM{
+		Provider:  provider,
+		Status:    status,
+		Slots:     []cloud.Slot{{Name: Slot, Value: value, Blank: []byte{}}},
+		Stoppable: found,
+		Hazards:   append(hazardsOf(described), ofType...),
+	}
+	return found, nil
 }
 
 func missing(id string) error { return cloud.Errorf(cloud.NotFound, "EC2 knows no instance %s", id) }

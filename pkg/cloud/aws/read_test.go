@@ -18,7 +18,7 @@ func TestReadCostsTwoCallsOnceTheTypeIsKnown(t *testing.T) {
 	f := newFixture(t, awssim.Options{})
 	f.read()
 	vm := f.read().VM()
-	if len(vm.Slots) != 1 || string(vm.Slots[0].Value) != payload || !vm.NeedsRestart || vm.Status.Power != cloud.Running || vm.Status.LaunchedAt.IsZero() {
+	if len(vm.Slots) != 1 || string(vm.Slots[0].Value) != payload || vm.Stoppable == nil || vm.Status.Power != cloud.Running || vm.Status.LaunchedAt.IsZero() {
 		t.Errorf("read %+v", vm)
 	}
 	if calls := f.Gate().Calls(); len(calls) != 5 || f.count("DescribeInstanceTypes") != 1 {

@@ -65,8 +65,6 @@ type client struct {
 	sessions map[cloudName]*session
 }
 
-func (c *client) Account() string { return c.credentials.subscription }
-
 func (c *client) session(name cloudName) (*session, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -93,6 +91,10 @@ func (c *client) Read(ctx context.Context, ref cloud.Ref) (cloud.Instance, error
 		return nil, err
 	}
 	return s.read(ctx, t)
+}
+
+func (c *client) ReadBatch(ctx context.Context, refs []cloud.Ref, each func(int, cloud.Instance, error)) {
+	cloud.ReadEach(ctx, c, refs, each)
 }
 
 // ReadAll makes a call for each VM, as a list never includes userData.

@@ -24,11 +24,6 @@ type instance struct {
 	userData     []byte
 }
 
-var (
-	_ cloud.LiveWriter = (*instance)(nil)
-	_ cloud.GuestWiper = (*instance)(nil)
-)
-
 func (s *session) read(ctx context.Context, t target) (cloud.Instance, error) {
 	vm, err := s.get(ctx, t, armcompute.InstanceViewTypesUserData)
 	if err != nil {
@@ -61,9 +56,12 @@ func (i *instance) VM() cloud.VM {
 		power = cloud.Terminated
 	}
 	return cloud.VM{
+		Provider:   provider,
 		Status:     cloud.Status{Power: power},
 		Slots:      []cloud.Slot{{Name: slot, Value: i.userData, Shared: true}},
-		HiddenCopy: true,
+		HiddenCopy: "customData",
+		Writer:     i,
+		Wiper:      i,
 	}
 }
 

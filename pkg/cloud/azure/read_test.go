@@ -24,7 +24,7 @@ func TestReadShowsUserDataAndNeverCustomData(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			vm := newFixture(t, test.options).read().VM()
-			if len(vm.Slots) != 1 || !vm.HiddenCopy || vm.NeedsRestart || vm.Status.Power != cloud.Running {
+			if len(vm.Slots) != 1 || vm.HiddenCopy != "customData" || vm.Stoppable != nil || vm.Status.Power != cloud.Running {
 				t.Fatalf("got %+v", vm)
 			}
 			if s := vm.Slots[0]; string(s.Value) != test.want || s.Name != azuresim.Slot || !s.Shared || len(s.Blank) != 0 {

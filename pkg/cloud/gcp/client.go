@@ -17,8 +17,6 @@ type client struct {
 	tokens  *tokens
 }
 
-func (c *client) Account() string { return c.project }
-
 // method is a method of the API, with the permission that it demands.
 type method struct{ name, permission string }
 

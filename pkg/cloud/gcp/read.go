@@ -36,6 +36,10 @@ func missing(l location) error {
 	return cloud.Errorf(cloud.NotFound, "Compute Engine knows no instance %s in %s/%s", l.name, l.project, l.zone)
 }
 
+func (c *client) ReadBatch(ctx context.Context, refs []cloud.Ref, each func(int, cloud.Instance, error)) {
+	cloud.ReadEach(ctx, c, refs, each)
+}
+
 func (c *client) ReadAll(ctx context.Context, refs []cloud.Ref, each func(int, cloud.Instance, error)) {
 	targets := make([]target, len(refs))
 	zones := map[string]map[string][]int{} // the indexes of refs, by zone and name

@@ -18,8 +18,6 @@ const (
 	longestPause    = 10 * time.Second
 )
 
-var _ cloud.LiveWriter = (*instance)(nil)
-
 // Write sends all the metadata back, since the API replaces it whole.
 func (i *instance) Write(ctx context.Context, values map[cloud.SlotName][]byte) (cloud.Operation, error) {
 	change := &compute.Metadata{Fingerprint: i.metadata.Fingerprint, Items: slices.Clone(i.metadata.Items)}

@@ -1,4 +1,4 @@
-package controller
+package recorder
 
 import (
 	"cmp"
@@ -7,6 +7,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/userdata-scrubber/userdata-scrubber/internal/cluster/view"
 	"github.com/userdata-scrubber/userdata-scrubber/internal/record"
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/cloud"
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/provider"
@@ -16,9 +17,11 @@ const metricPrefix = "userdata_scrubber_"
 
 // Metrics is a Prometheus collector. Its gauges are computed at each scrape, so none goes stale.
 type Metrics struct {
-	source atomic.Pointer[provider.Source]
-	calls  *prometheus.CounterVec
-	delay  *prometheus.HistogramVec
+	source   atomic.Pointer[provider.Source]
+	calls    *prometheus.CounterVec
+	delay    *prometheus.HistogramVec
+	drift    *prometheus.CounterVec
+	restarts prometheus.Histogram
 
 	machines, oldestStopped, halted, underWay, paused *prometheus.Desc
 }
@@ -36,6 +39,13 @@ func NewMetrics() *Metrics {
 			Name: metricPrefix + "scrub_delay_seconds", Help: "Time from bootstrapped to the first confirmed scrub.",
 			Buckets: []float64{1, 5, 15, 35, 60, 120, 300, 600, 1800, 3600, 4 * 3600, 24 * 3600, 7 * 24 * 3600},
 		}, []string{"provider"}),
+		drift: prometheus.NewCounterVec(prometheus.CounterOpts{
+			Name: metricPrefix + "drift_total", Help: "Scrubbed VMs whose userdata was found to be back.",
+		}, []string{"provider"}),
+		restarts: prometheus.NewHistogram(prometheus.HistogramOpts{
+			Name: metricPrefix + "restart_duration_seconds", Help: "Time from the cordon to the end of a restart that stopped its VM.",
+			Buckets: []float64{30, 60, 120, 180, 300, 450, 600, 900, 1200, 1800, 3600},
+		}),
 		machines:      gauge("machines", "Machines that have a record.", "pool", "state", "reason"),
 		oldestStopped: gauge("oldest_stopped_vm_seconds", "How long the oldest VM that we stopped has been down, or 0."),
 		halted:        gauge("pool_halted", "1 for each pool that a bad restart has halted.", "pool"),
@@ -49,10 +59,33 @@ func (m *Metrics) ObserveCall(provider, operation string, result cloud.Kind) {
 	m.calls.WithLabelValues(provider, operation, cmp.Or(string(result), "Success")).Inc()
 }
 
+// ObserveScrub notes how long after its bootstrap a machine of the class was first scrubbed.
+func (m *Metrics) ObserveScrub(class *view.Class, delay time.Duration) {
+	if class != nil {
+		m.delay.WithLabelValues(class.Provider).Observe(delay.Seconds())
+	}
+}
+
+// ObserveDrift counts a VM whose userdata is back.
+func (m *Metrics) ObserveDrift(provider string) { m.drift.WithLabelValues(provider).Inc() }
+
+// ObserveRestart notes how long a restart took.
+func (m *Metrics) ObserveRestart(took time.Duration) { m.restarts.Observe(took.Seconds()) }
+
+// Cover names the source that the gauges are computed from.
+func (m *Metrics) Cover(source *provider.Source) {
+	m.source.Store(source)
+	for _, driver := range source.Drivers {
+		m.drift.WithLabelValues(driver.Provider()) // an alert sees the first increase only of a counter that exists
+	}
+}
+
 // Describe implements prometheus.Collector.
 func (m *Metrics) Describe(out chan<- *prometheus.Desc) {
 	m.calls.Describe(out)
 	m.delay.Describe(out)
+	m.drift.Describe(out)
+	m.restarts.Describe(out)
 	for _, desc := range []*prometheus.Desc{m.machines, m.oldestStopped, m.halted, m.underWay, m.paused} {
 		out <- desc
 	}
@@ -62,6 +95,8 @@ func (m *Metrics) Describe(out chan<- *prometheus.Desc) {
 func (m *Metrics) Collect(out chan<- prometheus.Metric) {
 	m.calls.Collect(out)
 	m.delay.Collect(out)
+	m.drift.Collect(out)
+	m.restarts.Collect(out)
 	src := m.source.Load()
 	if src == nil {
 		return
@@ -87,7 +122,7 @@ func (m *Metrics) Collect(out chan<- prometheus.Metric) {
 	var oldest time.Duration
 	for _, entry := range l.Restarts {
 		if entry.Step == record.Stop || entry.Step == record.Write || entry.Step == record.Start {
-			oldest = max(oldest, time.Since(entry.StopAt))
+			oldest = max(oldest, src.Clock.Since(entry.StopAt))
 		}
 	}
 	gauge(m.oldestStopped, oldest.Seconds())

@@ -1,0 +1,153 @@
+package scrub
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/userdata-scrubber/userdata-scrubber/internal/cluster/view"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/plan"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/recorder"
+	"github.com/userdata-scrubber/userdata-scrubber/pkg/cloud"
+	"github.com/userdata-scrubber/userdata-scrubber/pkg/provider"
+)
+
+const (
+	batchSize = 100
+	// The next batch begins when fewer than minInFlight machines are left of the earlier ones.
+	minInFlight = 8
+	// readBackDelay gathers the machines whose writes are to be read back together.
+	readBackDelay = 500 * time.Millisecond
+)
+
+// account holds the machines of one set of credentials that wait to be read. A slow account delays only those.
+type account struct {
+	// due machines go in the next batches, and written ones join them after readBackDelay.
+	due, written []*view.Machine
+	inFlight     int
+}
+
+// schedule has a machine's VM read.
+func (c *Controller) schedule(client cloud.Client, m *view.Machine) {
+	c.update(m, func(s *state) {
+		if s.stage != idle {
+			s.postponed = s.stage == busy
+			return
+		}
+		s.stage = scheduled
+		a := c.account(client)
+		if s.change != nil {
+			a.due = slices.Insert(a.due, 0, m) // work that has begun goes first
+		} else {
+			a.due = append(a.due, m)
+		}
+		c.dispatch(client)
+	})
+}
+
+// readBackSoon has a busy machine read again, together with the others that were written at about the same time.
+func (c *Controller) readBackSoon(client cloud.Client, m *view.Machine) {
+	c.update(m, func(s *state) {
+		s.stage, s.postponed = scheduled, false
+		a := c.account(client)
+		if a.written = append(a.written, m); len(a.written) > 1 {
+			return
+		}
+		c.source.Clock.AfterFunc(readBackDelay, func() {
+			c.mu.Lock()
+			defer c.mu.Unlock()
+			a.due, a.written = append(a.written, a.due...), nil
+			c.dispatch(client)
+		})
+	})
+}
+
+// Reading reports whether any VM is being read.
+func (c *Controller) Reading() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return len(c.accounts) > 0
+}
+
+// account and dispatch need c.mu.
+func (c *Controller) account(client cloud.Client) *account {
+	if c.accounts[client] == nil {
+		c.accounts[client] = &account{}
+	}
+	return c.accounts[client]
+}
+
+func (c *Controller) dispatch(client cloud.Client) {
+	switch a := c.accounts[client]; {
+	case a.inFlight+len(a.due)+len(a.written) == 0:
+		delete(c.accounts, client)
+	case a.inFlight < minInFlight && len(a.due) > 0:
+		batch := slices.Clone(a.due[:min(len(a.due), batchSize)])
+		a.due, a.inFlight = slices.Delete(a.due, 0, len(batch)), a.inFlight+len(batch)
+		go c.readBatch(client, batch)
+	}
+}
+
+func (c *Controller) done(client cloud.Client) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.accounts[client].inFlight--
+	c.dispatch(client)
+}
+
+// job is a machine on its way through a batch.
+type job struct {
+	// machine is as it was when the batch began.
+	machine    *view.Machine
+	connection *provider.Connection
+}
+
+func (c *Controller) readBatch(client cloud.Client, batch []*view.Machine) {
+	var jobs []job
+	var refs []cloud.Ref
+	for _, m := range batch {
+		if j, due := c.begin(client, m); due {
+			jobs, refs = append(jobs, j), append(refs, provider.Ref(j.machine, j.connection.Class))
+		} else {
+			c.release(m)
+			c.Queue.Add(m.Name)
+			c.done(client)
+		}
+	}
+	client.ReadBatch(c.lifetime, refs, func(i int, instance cloud.Instance, err error) {
+		defer c.done(client)
+		ctx, cancel := context.WithTimeout(c.contextFor(jobs[i].machine), recorder.ReconcileTimeout)
+		defer cancel()
+		if result, ended := c.act(ctx, jobs[i], instance, err); ended {
+			c.finish(ctx, jobs[i].machine, result)
+		}
+	})
+}
+
+// begin makes a machine busy, and reports whether it is still to be read with these credentials.
+func (c *Controller) begin(client cloud.Client, scheduled *view.Machine) (j job, due bool) {
+	c.update(scheduled, func(s *state) { s.stage = busy })
+	in, ours := c.current(scheduled)
+	if !ours || plan.Decide(in).Action != plan.Read {
+		return j, false
+	}
+	connection, err := c.source.Connect(c.lifetime, c.source.Class(in.Machine))
+	return job{in.Machine, connection}, err == nil && connection.Client == client
+}
+
+// current is input for a machine that must still be the same one, with the same VM.
+func (c *Controller) current(m *view.Machine) (plan.Input, bool) {
+	in, ours := c.input(m.Name)
+	return in, ours && in.Machine.UID == m.UID && in.Machine.ProviderID == m.ProviderID
+}
+
+func (c *Controller) finish(ctx context.Context, m *view.Machine, result recorder.Result) {
+	c.Queue.Finish(ctx, m.Name, result)
+	c.release(m)
+}
+
+func (c *Controller) contextFor(m *view.Machine) context.Context {
+	return log.IntoContext(c.lifetime, log.FromContext(c.lifetime).WithValues("machine", m.Name))
+}

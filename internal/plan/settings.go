@@ -1,0 +1,59 @@
+package plan
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/userdata-scrubber/userdata-scrubber/internal/bootstrap"
+)
+
+// Settings are the operator's flags that a decision rests on.
+type Settings struct {
+	Gate                  bootstrap.Gate
+	Settle                time.Duration
+	DryRun                bool
+	MaxConcurrentRestarts int
+	DrainTimeout          time.Duration
+	RestartTimeout        time.Duration
+	// BalancerDelay is how long before its stop a node leaves the load balancers. With zero it is not taken out.
+	BalancerDelay time.Duration
+	// NodeWipe is set where the chart has installed the DaemonSet that wipes a node.
+	NodeWipe bool
+}
+
+// DefaultSettings returns the flags' defaults.
+func DefaultSettings() Settings {
+	return Settings{
+		Gate:                  bootstrap.Gate{AgentAnnotation: bootstrap.DefaultAgentAnnotation},
+		Settle:                30 * time.Second,
+		MaxConcurrentRestarts: 1,
+		DrainTimeout:          10 * time.Minute,
+		RestartTimeout:        10 * time.Minute,
+		BalancerDelay:         time.Minute,
+	}
+}
+
+// Normalize trims the settings, and names the flag of one that is wrong.
+func (s *Settings) Normalize() (err error) {
+	s.Gate.AgentAnnotation = strings.TrimSpace(s.Gate.AgentAnnotation)
+	switch key := s.Gate.AgentAnnotation; {
+	case key != "" && len(validation.IsQualifiedName(strings.ToLower(key))) > 0:
+		return fmt.Errorf("--agent-annotation %q is not an annotation key", key)
+	case s.Settle < 0:
+		return errors.New("--settle must not be negative")
+	case s.MaxConcurrentRestarts < 0:
+		return errors.New("--max-concurrent-restarts must not be negative")
+	case s.DrainTimeout <= 0:
+		return errors.New("--drain-timeout must be positive")
+	case s.BalancerDelay < 0:
+		return errors.New("--balancer-delay must not be negative")
+	case s.RestartTimeout <= 0:
+		return errors.New("--restart-timeout must be positive")
+	}
+	s.Gate.StartupTaints, err = bootstrap.ParseStartupTaints(s.Gate.StartupTaints)
+	return err
+}
