@@ -5,12 +5,29 @@ image:
   tag: ""
   # A digest, as in sha256:..., wins over the tag.
   digest: ""
+  # A whole reference, as in example.com/name:tag, wins over all three.
+  ref: ""
   pullPolicy: IfNotPresent
   pullSecrets: []
 
+# Gardener's image vector overwrite. Its image named userdata-scrubber wins over config.controller.image.
+imageVectorOverwrite: ""
+# imageVectorOverwrite: |
+#   images:
+#   - name: userdata-scrubber
+#     repository: example.com/mirror/userdata-scrubber
+
+# debug, info or error; json or text.
+logLevel: info
+logFormat: json
+# How many shoots are served at once.
+maxConcurrentReconciles: 5
+
+# In a seed, Gardener's high availability webhook makes this two, unless it is 0.
 replicaCount: 1
 priorityClassName: gardener-system-900
 
+# The requests cover a seed of 250 shoots.
 resources:
   requests:
     cpu: 20m

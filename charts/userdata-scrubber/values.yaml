@@ -5,6 +5,8 @@ image:
   tag: ""
   # A digest, as in sha256:..., wins over the tag.
   digest: ""
+  # A whole reference, as in example.com/name:tag, wins over all three.
+  ref: ""
   pullPolicy: IfNotPresent
   # Names of Secrets in this namespace.
   pullSecrets: []

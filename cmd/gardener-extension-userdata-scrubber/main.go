@@ -4,17 +4,17 @@ package main
 import (
 	"context"
 	"errors"
-	"flag"
 	"fmt"
 	"os"
-	"time"
+	"runtime/debug"
+	"slices"
 
+	controllercmd "github.com/gardener/gardener/extensions/pkg/controller/cmd"
+	"github.com/gardener/gardener/extensions/pkg/controller/heartbeat"
+	heartbeatcmd "github.com/gardener/gardener/extensions/pkg/controller/heartbeat/cmd"
 	"github.com/spf13/cobra"
-	"sigs.k8s.io/controller-runtime/pkg/client/config"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	"sigs.k8s.io/controller-runtime/pkg/log"
-	"sigs.k8s.io/controller-runtime/pkg/log/zap"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/manager/signals"
 
 	"github.com/userdata-scrubber/userdata-scrubber/internal/extension"
@@ -29,13 +29,28 @@ func main() {
 	}
 }
 
+// options are --config and the flags that Gardener's extensions share.
+type options struct {
+	configFile string
+	general    controllercmd.GeneralOptions
+	rest       controllercmd.RESTOptions
+	manager    controllercmd.ManagerOptions
+	controller controllercmd.ControllerOptions
+	reconciler controllercmd.ReconcilerOptions
+	heartbeat  heartbeatcmd.Options
+	switches   *controllercmd.SwitchOptions
+}
+
 func newCommand() *cobra.Command {
-	var (
-		configFile string
-		options    extension.Options
-		logging    zap.Options
-		base       = manager.Options{LeaderElectionID: extension.Name, LeaderElectionReleaseOnCancel: true}
-	)
+	namespace := os.Getenv("LEADER_ELECTION_NAMESPACE")
+	o := &options{
+		manager:    controllercmd.ManagerOptions{LeaderElection: true, LeaderElectionID: extension.Name, LeaderElectionNamespace: namespace},
+		controller: controllercmd.ControllerOptions{MaxConcurrentReconciles: 5},
+		heartbeat:  heartbeatcmd.Options{ExtensionName: extension.Name, Namespace: namespace},
+		switches:   controllercmd.NewSwitchOptions(controllercmd.Switch(heartbeat.ControllerName, heartbeat.AddToManager)),
+	}
+	flags := controllercmd.NewOptionAggregator(&o.general, &o.rest, &o.manager, &o.controller, &o.reconciler, o.switches,
+		controllercmd.PrefixOption("heartbeat-", &o.heartbeat))
 	cmd := &cobra.Command{
 		Use:          extension.Name,
 		Short:        "Run userdata-scrubber in the control plane of each shoot that opts in",
@@ -43,49 +58,62 @@ func newCommand() *cobra.Command {
 		Args:         cobra.NoArgs,
 		SilenceUsage: true,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			log.SetLogger(zap.New(zap.UseFlagOptions(&logging)))
-			return run(cmd.Context(), configFile, base, options)
+			if err := errors.Join(o.validate(), flags.Complete()); err != nil {
+				return err
+			}
+			return o.run(cmd.Context())
 		},
 	}
-	flags := cmd.Flags()
-	flags.StringVar(&configFile, "config", "", "file with the landscape's defaults and caps (required)")
-	flags.StringVar(&options.Namespace, "namespace", "", "the extension's own namespace, for its Leases (required)")
-	flags.DurationVar(&options.HealthCheckPeriod, "health-check-period", 30*time.Second, "how often each shoot's health is reported")
-	flags.BoolVar(&base.LeaderElection, "leader-elect", true, "act only while holding the leader's Lease")
-	flags.StringVar(&base.Metrics.BindAddress, "metrics-bind-address", ":8080", "address of /metrics; 0 is off")
-	flags.StringVar(&base.HealthProbeBindAddress, "health-probe-bind-address", ":8081", "address of /healthz and /readyz; 0 is off")
-	library := flag.NewFlagSet("", flag.ContinueOnError)
-	config.RegisterFlags(library)
-	logging.BindFlags(library)
-	flags.AddGoFlagSet(library)
+	cmd.Flags().StringVar(&o.configFile, "config", "", "file with the landscape's defaults and caps (required)")
+	flags.AddFlags(cmd.Flags())
 	return cmd
 }
 
-func run(ctx context.Context, configFile string, base manager.Options, options extension.Options) error {
+func (o *options) validate() error {
 	switch {
-	case configFile == "" || options.Namespace == "":
-		return errors.New("--config and --namespace are required")
-	case options.HealthCheckPeriod <= 0:
-		return errors.New("--health-check-period must be above zero")
+	case o.configFile == "" || o.heartbeat.Namespace == "":
+		return errors.New("--config and --heartbeat-namespace are required")
+	case o.controller.MaxConcurrentReconciles < 1:
+		return errors.New("--max-concurrent-reconciles must be 1 or more")
+	case o.general.SelfHostedShootCluster || slices.ContainsFunc(o.general.ExtensionClasses, func(class string) bool { return class != "shoot" }):
+		return errors.New("only the extension class shoot is supported, and no self-hosted shoot")
 	}
-	data, err := os.ReadFile(configFile)
+	return o.heartbeat.Validate()
+}
+
+func (o *options) run(ctx context.Context) error {
+	// The extension is idle nearly all the time, so memory counts for more than CPU.
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(40)
+	}
+	base := o.manager.Completed().Options()
+	base.LeaderElectionReleaseOnCancel = true
+	log.SetLogger(base.Logger)
+	data, err := os.ReadFile(o.configFile)
 	if err != nil {
 		return err
 	}
-	if options.Config, err = extension.ParseConfig(data); err != nil {
-		return fmt.Errorf("%s: %w", configFile, err)
-	}
-	seed, err := config.GetConfig()
+	config, err := extension.ParseConfig(data)
 	if err != nil {
-		return fmt.Errorf("find the seed's kubeconfig: %w", err)
+		return fmt.Errorf("%s: %w", o.configFile, err)
 	}
-	base.LeaderElectionNamespace = options.Namespace
-	mgr, err := extension.NewManager(ctx, seed, base, options)
+	seed := o.rest.Completed().Config
+	// The API server's own fairness rules do better than a fixed rate.
+	seed.QPS = -1
+	mgr, err := extension.NewManager(ctx, seed, base, extension.Options{
+		Config:                    config,
+		Namespace:                 o.heartbeat.Namespace,
+		Workers:                   o.controller.MaxConcurrentReconciles,
+		IgnoreOperationAnnotation: o.reconciler.IgnoreOperationAnnotation,
+	})
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(mgr.AddHealthzCheck("ping", healthz.Ping), mgr.AddReadyzCheck("ping", healthz.Ping)); err != nil {
+	o.heartbeat.Completed().Apply(&heartbeat.DefaultAddOptions)
+	err = errors.Join(o.switches.Completed().AddToManager(ctx, mgr), mgr.AddHealthzCheck("ping", healthz.Ping), mgr.AddReadyzCheck("ping", healthz.Ping))
+	if err != nil {
 		return err
 	}
+	base.Logger.Info("Starting", "version", version, "gardenerVersion", o.general.GardenerVersion, "dryRun", config.DryRun, "forbidRestarts", config.ForbidRestarts)
 	return mgr.Start(ctx)
 }

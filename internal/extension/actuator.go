@@ -34,6 +34,8 @@ func (a actuator) Reconcile(ctx context.Context, log logr.Logger, ex *extensions
 			log.Error(err, "Letting the hibernation go on; the follower tries again")
 		case err != nil:
 			return err
+		case s.mistake != nil && s.phase != asleep:
+			return helper.NewErrorWithCodes(s.mistake, gardencore.ErrorConfigurationProblem)
 		case ex.Spec.ProviderConfig != nil && s.phase != asleep:
 			err = errors.New(Type + " takes no providerConfig: remove it, and set annotations on the worker pools")
 			return helper.NewErrorWithCodes(err, gardencore.ErrorConfigurationProblem)
@@ -55,7 +57,7 @@ func (a actuator) Restore(ctx context.Context, _ logr.Logger, ex *extensionsapi.
 
 // Delete waits for restarts only if the shoot lives on.
 func (a actuator) Delete(ctx context.Context, log logr.Logger, ex *extensionsapi.Extension) error {
-	cluster, err := getCluster(ctx, a.client, ex.Namespace)
+	cluster, err := a.getCluster(ctx, ex.Namespace)
 	if err != nil {
 		return err
 	}
@@ -65,7 +67,7 @@ func (a actuator) Delete(ctx context.Context, log logr.Logger, ex *extensionsapi
 	return a.leave(ctx, ex)
 }
 
-// ForceDelete reads no ledger and waits for nothing. The namespace's deletion takes what is left.
+// ForceDelete reads no ledger and waits for nothing. gardenlet waits for the ManagedResources, or forces them away.
 func (a actuator) ForceDelete(ctx context.Context, _ logr.Logger, ex *extensionsapi.Extension) error {
 	return a.exclusively(ctx, ex, func(ex *extensionsapi.Extension) error {
 		return errors.Join(a.setHold(ctx, ex.Namespace, false), a.abandon(ctx, ex.Namespace))
@@ -94,15 +96,15 @@ func (a actuator) leave(ctx context.Context, ex *extensionsapi.Extension) error 
 	})
 }
 
-func (a actuator) whatRemains(ctx context.Context, namespace string, s standing) error {
+func (a actuator) whatRemains(ctx context.Context, namespace string, s outcome) error {
 	if len(s.restarting) > 0 {
 		return fmt.Errorf("waiting for the restart of Machine %s to end; if it does not, see the log of Deployment %s and the ConfigMap %s",
 			strings.Join(s.restarting, ", "), Type, ledger.Name)
 	}
-	names := []string{SeedResource, ShootResource}
+	names := []string{SeedResource, HoldResource, ShootResource}
 	if s.phase == asleep {
 		// The shoot's resource manager sleeps too.
-		names = names[:1]
+		names = names[:2]
 	}
 	for _, name := range names {
 		resource, err := getResource(ctx, a.client, namespace, name)

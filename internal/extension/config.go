@@ -1,15 +1,23 @@
 package extension
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
+	extensionscontroller "github.com/gardener/gardener/extensions/pkg/controller"
 	gardencore "github.com/gardener/gardener/pkg/apis/core/v1beta1"
+	"github.com/gardener/gardener/pkg/utils"
+	"github.com/gardener/gardener/pkg/utils/imagevector"
+	appsv1 "k8s.io/api/apps/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/yaml"
 
 	"github.com/userdata-scrubber/userdata-scrubber/internal/policy"
@@ -24,6 +32,9 @@ type Config struct {
 	Defaults []Rule `json:"defaults"`
 	// Controller holds values of the controller's chart.
 	Controller Values `json:"controller"`
+
+	// shootManifests are the same for every shoot.
+	shootManifests map[string][]byte
 }
 
 // Rule gives default settings to the shoots that it matches.
@@ -64,10 +75,58 @@ func ParseConfig(data []byte) (Config, error) {
 			return Config{}, fmt.Errorf("controller.%s is set by the extension: %s", key, advice)
 		}
 	}
-	if _, err := render(metav1.NamespaceDefault, c.Controller); err != nil {
+	if err := c.overwriteImage(); err != nil {
+		return Config{}, fmt.Errorf("%s: %w", imagevector.OverrideEnv, err)
+	}
+	_, err := c.deployment(metav1.NamespaceDefault)
+	if err == nil {
+		c.shootManifests, err = render(metav1.NamespaceSystem, c.shootValues())
+	}
+	if err != nil {
 		return Config{}, fmt.Errorf("controller: %w", err)
 	}
 	return c, nil
+}
+
+// overwriteImage lets an entry in Gardener's image vector overwrite win over controller.image.
+func (c *Config) overwriteImage() error {
+	vector, _, err := imagevector.WithEnvOverride(nil, nil, imagevector.OverrideEnv)
+	entry, _ := vector.FindImage(Type) // fails only where there is none
+	if entry == nil {
+		return err
+	}
+	image := Values{"ref": entry.String()}
+	if entry.Ref == nil && entry.Tag == nil {
+		image = Values{"ref": "", "repository": *entry.Repository}
+	}
+	c.Controller = utils.MergeMaps(c.Controller, Values{"image": image})
+	return nil
+}
+
+// deployment renders the controller as a shoot would get it.
+func (c Config) deployment(namespace string) (*appsv1.Deployment, error) {
+	values, _ := c.seedValues(&extensionscontroller.Cluster{Shoot: &gardencore.Shoot{}}, true) // an empty Shoot has no mistake
+	manifests, err := render(namespace, values)
+	if err != nil {
+		return nil, err
+	}
+	deployment := &appsv1.Deployment{}
+	return deployment, yaml.UnmarshalStrict(manifests[Type+"_templates_deployment.yaml"], deployment)
+}
+
+// checkDeployment has the API server try the controller's Deployment. One that it refuses would leave each shoot its old, uncapped pod.
+func (c Config) checkDeployment(ctx context.Context, seed client.Writer, namespace string) error {
+	deployment, err := c.deployment(namespace)
+	if err != nil {
+		return err
+	}
+	// A policy of the seed may treat our namespace unlike a shoot's, so a mere denial is no verdict.
+	if err := seed.Create(ctx, deployment, client.DryRunAll); apierrors.IsForbidden(err) {
+		log.FromContext(ctx).Error(err, "Cannot check the values under controller")
+	} else if err != nil {
+		return fmt.Errorf("check the values under controller: %w", err)
+	}
+	return nil
 }
 
 func (r *Rule) compile() (err error) {

@@ -9,25 +9,17 @@ package extension
 import (
 	"context"
 	"errors"
-	"time"
 
-	extensionsconfig "github.com/gardener/gardener/extensions/pkg/apis/config/v1alpha1"
 	extensioncontroller "github.com/gardener/gardener/extensions/pkg/controller/extension"
-	"github.com/gardener/gardener/extensions/pkg/controller/healthcheck"
-	"github.com/gardener/gardener/extensions/pkg/controller/healthcheck/general"
-	"github.com/gardener/gardener/extensions/pkg/controller/heartbeat"
-	gardencore "github.com/gardener/gardener/pkg/apis/core/v1beta1"
-	extensionsapi "github.com/gardener/gardener/pkg/apis/extensions/v1alpha1"
 	resourcesapi "github.com/gardener/gardener/pkg/apis/resources/v1alpha1"
 	"github.com/gardener/gardener/pkg/client/kubernetes"
 	"github.com/gardener/gardener/pkg/utils/managedresources"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
-	"k8s.io/utils/clock"
 	"k8s.io/utils/keymutex"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -46,20 +38,25 @@ const (
 	Holder ledger.Holder = "gardener"
 
 	finalizer = extensioncontroller.FinalizerPrefix + "/" + Type
-	workers   = 20
 )
 
 // Options are the extension's settings.
 type Options struct {
 	Config Config
-	// Namespace is the extension's own, for its heartbeat.
+	// Namespace is the extension's own.
 	Namespace string
-	// HealthCheckPeriod is how often each shoot's health is reported.
-	HealthCheckPeriod time.Duration
+	// Workers is how many shoots each of the two controllers serves at once.
+	Workers int
+	// IgnoreOperationAnnotation runs the actuator without a request from gardenlet.
+	IgnoreOperationAnnotation bool
 }
 
-// NewManager returns a manager with all of the extension's controllers. It sets base's scheme, cache and client.
+// NewManager returns a manager with the actuator and the follower. It sets base's scheme, cache and client.
 func NewManager(ctx context.Context, seed *rest.Config, base manager.Options, o Options) (manager.Manager, error) {
+	untyped, err := dynamic.NewForConfig(seed)
+	if err != nil {
+		return nil, err
+	}
 	// A seed has thousands of Machines, ConfigMaps and ManagedResources: cache only ours.
 	base.Scheme = kubernetes.SeedScheme
 	base.Cache = cache.Options{DefaultTransform: cache.TransformStripManagedFields(), ByObject: map[client.Object]cache.ByObject{
@@ -67,6 +64,7 @@ func NewManager(ctx context.Context, seed *rest.Config, base manager.Options, o 
 		&corev1.ConfigMap{}:             {Field: fields.OneTermEqualSelector("metadata.name", ledger.Name)},
 		&resourcesapi.ManagedResource{}: {Label: labels.SelectorFromSet(labels.Set{managedresources.LabelKeyOrigin: Name})},
 	}}
+	base.Cache.NewInformer = informerFactory(untyped)
 	base.Client.Cache = &client.CacheOptions{DisableFor: []client.Object{&coordinationv1.Lease{}}}
 	mgr, err := manager.New(seed, base)
 	if err != nil {
@@ -76,41 +74,21 @@ func NewManager(ctx context.Context, seed *rest.Config, base manager.Options, o 
 	if err != nil {
 		return nil, err
 	}
-	c := &converger{client: live, config: o.Config, locks: keymutex.NewHashed(10 * workers)}
+	if err := o.Config.checkDeployment(ctx, live, o.Namespace); err != nil {
+		return nil, err
+	}
+	c := &converger{client: live, cache: mgr.GetCache(), config: o.Config, locks: keymutex.NewHashed(40 * o.Workers)}
 
 	return mgr, errors.Join(
 		extensioncontroller.Add(mgr, extensioncontroller.AddArgs{
-			Actuator:          actuator{c},
-			Name:              Type,
-			FinalizerSuffix:   Type,
-			Type:              Type,
-			ControllerOptions: controller.Options{MaxConcurrentReconciles: workers},
-			Predicates:        extensioncontroller.DefaultPredicates(ctx, mgr, false),
+			Actuator:                  actuator{c},
+			Name:                      Type,
+			FinalizerSuffix:           Type,
+			Type:                      Type,
+			ControllerOptions:         controller.Options{MaxConcurrentReconciles: o.Workers},
+			Predicates:                extensioncontroller.DefaultPredicates(ctx, mgr, o.IgnoreOperationAnnotation),
+			IgnoreOperationAnnotation: o.IgnoreOperationAnnotation,
 		}),
-		addFollower(mgr, c),
-		addHealthCheck(mgr, o.HealthCheckPeriod),
-		heartbeat.Add(mgr, heartbeat.AddArgs{ExtensionName: Name, Namespace: o.Namespace, RenewIntervalSeconds: 30, Clock: clock.RealClock{}}),
-	)
-}
-
-// addHealthCheck reports on what we deployed. A halted pool is left to the alerts: the shoot itself is fine.
-func addHealthCheck(mgr manager.Manager, period time.Duration) error {
-	deployed := func(ctx context.Context, c client.Client, ex client.Object, _ any) bool {
-		exists, err := isDeployed(ctx, c, ex.GetNamespace())
-		return exists || err != nil
-	}
-	return healthcheck.DefaultRegistration(
-		Type,
-		extensionsapi.SchemeGroupVersion.WithKind(extensionsapi.ExtensionResource),
-		func() client.ObjectList { return &extensionsapi.ExtensionList{} },
-		func() extensionsapi.Object { return &extensionsapi.Extension{} },
-		mgr,
-		healthcheck.DefaultAddArgs{HealthCheckConfig: extensionsconfig.HealthCheckConfig{SyncPeriod: metav1.Duration{Duration: period}}},
-		nil,
-		[]healthcheck.ConditionTypeToHealthCheck{
-			{ConditionType: string(gardencore.ShootControlPlaneHealthy), PreCheckFunc: deployed, HealthCheck: general.CheckManagedResource(SeedResource)},
-			{ConditionType: string(gardencore.ShootSystemComponentsHealthy), PreCheckFunc: deployed, HealthCheck: general.CheckManagedResource(ShootResource)},
-		},
-		nil,
+		addFollower(mgr, c, o.Workers),
 	)
 }

@@ -2,6 +2,7 @@ package extension
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	extensionscontroller "github.com/gardener/gardener/extensions/pkg/controller"
@@ -25,27 +26,24 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 )
 
-// resyncPeriod bounds how long a change that no watch reports, such as an edited ManagedResource, can last.
-const resyncPeriod = 10 * time.Minute
+// resyncPeriod bounds how long a change that no watch reports, such as a ManagedResource's deleted Secret, can last.
+const resyncPeriod = time.Hour
 
 // follower converges between Gardener's operations: when one starts or ends, a
 // class opts in, the ledger changes, or the extension starts with new caps. It
 // also serves failed shoots, which Gardener's library skips, and it leaves
-// lastOperation alone, so that its errors fail no shoot.
-type follower struct {
-	*converger
-	cache client.Reader
-}
+// lastOperation alone: its errors go into a health condition, and fail no shoot.
+type follower struct{ *converger }
 
-func addFollower(mgr manager.Manager, c *converger) error {
-	f := follower{converger: c, cache: mgr.GetCache()}
+func addFollower(mgr manager.Manager, c *converger, workers int) error {
+	f := follower{c}
 	byNamespace := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, o client.Object) []reconcile.Request {
 		return f.extensionsIn(ctx, o.GetNamespace())
 	})
 	byName := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, o client.Object) []reconcile.Request {
 		return f.extensionsIn(ctx, o.GetName())
 	})
-	// The health check rewrites the status all the time; only an operation's progress is news.
+	// The rest of the status is our own work.
 	operationChanged := predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
 		return !equality.Semantic.DeepEqual(lastOperation(e.ObjectOld), lastOperation(e.ObjectNew))
 	}}
@@ -64,7 +62,7 @@ func addFollower(mgr manager.Manager, c *converger) error {
 		Watches(&corev1.ConfigMap{}, byNamespace).
 		Watches(machineAPIObject("MachineClass"), byNamespace, builder.WithPredicates(predicate.AnnotationChangedPredicate{})).
 		Watches(machineAPIObject("Machine"), byNamespace, builder.WithPredicates(restartEnded)).
-		Watches(&resourcesapi.ManagedResource{}, byNamespace, builder.WithPredicates(predicateutils.ForEventTypes(predicateutils.Delete))).
+		Watches(&resourcesapi.ManagedResource{}, byNamespace).
 		Complete(f)
 }
 
@@ -91,12 +89,13 @@ func (f follower) Reconcile(ctx context.Context, request reconcile.Request) (rec
 	if err := f.cache.Get(ctx, request.NamespacedName, seen); err != nil {
 		return reconcile.Result{}, client.IgnoreNotFound(err)
 	}
-	var s standing
+	var s outcome
 	err := f.exclusively(ctx, seen, func(ex *extensionsapi.Extension) (err error) {
-		if isSettled(ex) {
-			s, err = f.converge(ctx, ex)
+		if !isSettled(ex) {
+			return nil
 		}
-		return err
+		s, err = f.converge(ctx, ex)
+		return errors.Join(err, f.reportHealth(ctx, ex, s.phase, errors.Join(err, s.mistake)))
 	})
 	switch {
 	case err != nil:

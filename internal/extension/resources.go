@@ -2,12 +2,11 @@ package extension
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	resourcesapi "github.com/gardener/gardener/pkg/apis/resources/v1alpha1"
-	"github.com/gardener/gardener/pkg/controllerutils"
 	"github.com/gardener/gardener/pkg/utils/managedresources"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
@@ -36,19 +35,15 @@ func isDeployed(ctx context.Context, c client.Reader, namespace string) (bool, e
 }
 
 func (c *converger) deploy(ctx context.Context, namespace string, values Values) error {
-	shoot, err := render(metav1.NamespaceSystem, c.config.shootValues())
-	if err != nil {
-		return err
-	}
 	seed, err := render(namespace, values)
 	if err != nil {
 		return fmt.Errorf("render the controller's chart: %w", err)
 	}
 	// Our own origin keeps gardenlet from deleting these while a restart needs them.
-	if err := managedresources.CreateForShoot(ctx, c.client, namespace, ShootResource, Name, false, shoot); err != nil {
-		return err
-	}
-	return managedresources.CreateForSeedWithLabels(ctx, c.client, namespace, SeedResource, false, map[string]string{managedresources.LabelKeyOrigin: Name}, seed)
+	return errors.Join(
+		managedresources.CreateForShoot(ctx, c.client, namespace, ShootResource, Name, false, c.config.shootManifests),
+		managedresources.CreateForSeedWithLabels(ctx, c.client, namespace, SeedResource, false, map[string]string{managedresources.LabelKeyOrigin: Name}, seed),
+	)
 }
 
 // remove asks for the removal of the controller and its rights. In a hibernated shoot the rights go at its wake-up.
@@ -65,30 +60,10 @@ func (c *converger) remove(ctx context.Context, namespace string) error {
 	return nil
 }
 
-// abandon removes the controller and leaves the shoot's side as it is, for a
-// shoot that moves or goes. Its resource manager may never run here again.
+// abandon removes the controller and leaves the shoot's side as it is, for a shoot that moves or goes.
 func (c *converger) abandon(ctx context.Context, namespace string) error {
 	if err := managedresources.SetKeepObjects(ctx, c.client, namespace, ShootResource, true); err != nil {
 		return err
 	}
-	if err := c.remove(ctx, namespace); err != nil {
-		return err
-	}
-	return c.release(ctx, namespace, ShootResource)
-}
-
-// release deletes a ManagedResource without waiting for a resource manager.
-func (c *converger) release(ctx context.Context, namespace, name string) error {
-	resource, err := getResource(ctx, c.client, namespace, name)
-	if resource == nil {
-		return err
-	}
-	// The finalizers go last, since none can be added to an object that is being deleted.
-	if err := c.client.Delete(ctx, resource); err != nil {
-		return client.IgnoreNotFound(err)
-	}
-	if resource, err = getResource(ctx, c.client, namespace, name); resource == nil {
-		return err
-	}
-	return controllerutils.RemoveAllFinalizers(ctx, c.client, resource)
+	return c.remove(ctx, namespace)
 }

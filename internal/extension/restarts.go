@@ -16,10 +16,10 @@ import (
 
 var restartingLabel = map[string]string{record.StateLabel: string(record.Restarting)}
 
-// steer sets or lifts our pause, and returns the ledger and the Machines that
+// syncPause sets or lifts our pause, and returns the ledger and the Machines that
 // are in a restart and will live on. The pause and the restarts are one object,
 // so once it is paused and lists none, none can begin.
-func (c *converger) steer(ctx context.Context, namespace string, wanted bool, now phase) (*ledger.Ledger, []string, error) {
+func (c *converger) syncPause(ctx context.Context, namespace string, wanted bool, now phase) (*ledger.Ledger, []string, error) {
 	deployed, err := isDeployed(ctx, c.client, namespace)
 	if err != nil {
 		return nil, nil, err
@@ -31,7 +31,7 @@ func (c *converger) steer(ctx context.Context, namespace string, wanted bool, no
 	}
 
 	store := ledger.Store{Client: c.client, Namespace: namespace}
-	book, err := store.Update(ctx, func(l *ledger.Ledger) error {
+	current, err := store.Update(ctx, func(l *ledger.Ledger) error {
 		switch {
 		case wanted && now == resting:
 			delete(l.Pauses, Holder)
@@ -45,35 +45,35 @@ func (c *converger) steer(ctx context.Context, namespace string, wanted bool, no
 		return nil, nil, err
 	}
 
-	names := slices.Collect(maps.Keys(book.Restarts))
+	names := slices.Collect(maps.Keys(current.Restarts))
 	for _, machine := range labelled.Items {
 		names = append(names, machine.Name)
 	}
 	slices.Sort(names)
-	living, doomed, err := c.sortOut(ctx, namespace, slices.Compact(names))
-	if err != nil || now != asleep || len(doomed) == 0 {
-		return book, living, err
+	living, deleted, err := c.splitByDeletion(ctx, namespace, slices.Compact(names))
+	if err != nil || now != asleep || len(deleted) == 0 {
+		return current, living, err
 	}
 	// Hibernation deletes every Machine. Left here, the woken controller would take that for a bad restart.
-	book, err = store.Update(ctx, func(l *ledger.Ledger) error {
-		maps.DeleteFunc(l.Restarts, func(name string, _ ledger.Entry) bool { return slices.Contains(doomed, name) })
+	current, err = store.Update(ctx, func(l *ledger.Ledger) error {
+		maps.DeleteFunc(l.Restarts, func(name string, _ ledger.Entry) bool { return slices.Contains(deleted, name) })
 		return nil
 	})
-	return book, living, err
+	return current, living, err
 }
 
-// sortOut tells the Machines that live on from those that are gone or going, whose VMs need no start.
-func (c *converger) sortOut(ctx context.Context, namespace string, names []string) (living, doomed []string, err error) {
+// splitByDeletion tells the Machines that live on from those that are gone or going, whose VMs need no start.
+func (c *converger) splitByDeletion(ctx context.Context, namespace string, names []string) (living, deleted []string, err error) {
 	for _, name := range names {
 		machine := machineAPIObject("Machine")
 		switch err := c.client.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name}, machine); {
 		case apierrors.IsNotFound(err) || machine.DeletionTimestamp != nil:
-			doomed = append(doomed, name)
+			deleted = append(deleted, name)
 		case err != nil:
 			return nil, nil, fmt.Errorf("read Machine %s: %w", name, err)
 		default:
 			living = append(living, name)
 		}
 	}
-	return living, doomed, nil
+	return living, deleted, nil
 }

@@ -2,10 +2,13 @@ package extension
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	extensionscontroller "github.com/gardener/gardener/extensions/pkg/controller"
 	gardencore "github.com/gardener/gardener/pkg/apis/core/v1beta1"
+	extensionsapi "github.com/gardener/gardener/pkg/apis/extensions/v1alpha1"
+	"github.com/gardener/gardener/pkg/extensions"
 	machineapi "github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -27,6 +30,8 @@ const (
 	deleting
 )
 
+func (p phase) leaving() bool { return p == migrating || p == deleting }
+
 // phaseOf reads the Cluster's copy of the Shoot, which gardenlet writes as each operation starts and as it succeeds.
 func phaseOf(cluster *extensionscontroller.Cluster) phase {
 	switch last := cluster.Shoot.Status.LastOperation; {
@@ -42,12 +47,21 @@ func phaseOf(cluster *extensionscontroller.Cluster) phase {
 	return resting
 }
 
-func getCluster(ctx context.Context, c client.Reader, namespace string) (*extensionscontroller.Cluster, error) {
-	cluster, err := extensionscontroller.GetCluster(ctx, c, namespace)
-	if err == nil && cluster.Shoot == nil {
-		err = fmt.Errorf("the Cluster %s holds no Shoot", namespace)
+// getCluster returns the latest Cluster. It asks the API server only for its version, unless the cache is behind.
+func (c *converger) getCluster(ctx context.Context, namespace string) (*extensionscontroller.Cluster, error) {
+	key, cluster, latest := client.ObjectKey{Name: namespace}, &extensionsapi.Cluster{}, &metav1.PartialObjectMetadata{}
+	latest.SetGroupVersionKind(extensionsapi.SchemeGroupVersion.WithKind(extensionsapi.ClusterResource))
+	err := errors.Join(c.client.Get(ctx, key, latest), c.cache.Get(ctx, key, cluster))
+	if err != nil || cluster.ResourceVersion != latest.ResourceVersion || cluster.Spec.Shoot.Raw == nil {
+		if cluster, err = getLive(ctx, c.client, extensionsapi.ClusterResource, key, decodeCluster); err != nil {
+			return nil, err
+		}
 	}
-	return cluster, err
+	shoot, err := extensions.ShootFromCluster(cluster)
+	if shoot == nil {
+		return nil, errors.Join(err, fmt.Errorf("the Cluster %s holds no Shoot", namespace))
+	}
+	return &extensionscontroller.Cluster{ObjectMeta: cluster.ObjectMeta, Shoot: shoot}, nil
 }
 
 // optedIn reports whether some machine of the shoot may be opted in. Nothing

@@ -7,7 +7,6 @@ import (
 
 	extensionsapi "github.com/gardener/gardener/pkg/apis/extensions/v1alpha1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/userdata-scrubber/userdata-scrubber/internal/ledger"
 )
@@ -15,12 +14,12 @@ import (
 // saveState copies the halts and other holders' pauses into the Extension's
 // state. It does so at each change, because gardenlet may save that state
 // before it has asked us to migrate.
-func (c *converger) saveState(ctx context.Context, ex *extensionsapi.Extension, book *ledger.Ledger) error {
-	lasting := book.Clone()
+func (c *converger) saveState(ctx context.Context, ex *extensionsapi.Extension, current *ledger.Ledger) error {
+	lasting := current.Clone()
 	clear(lasting.Restarts)
 	delete(lasting.Pauses, Holder)
 
-	patch := client.MergeFrom(ex.DeepCopy())
+	before := ex.DeepCopy()
 	ex.Status.State = nil
 	if len(lasting.Halts)+len(lasting.Pauses) > 0 {
 		text, err := lasting.Encode()
@@ -29,13 +28,7 @@ func (c *converger) saveState(ctx context.Context, ex *extensionsapi.Extension, 
 		}
 		ex.Status.State = &runtime.RawExtension{Raw: []byte(text)}
 	}
-	if change, err := patch.Data(ex); err != nil || string(change) == "{}" {
-		return err
-	}
-	if err := c.client.Status().Patch(ctx, ex, patch); err != nil {
-		return fmt.Errorf("save the halts in the Extension's state: %w", err)
-	}
-	return nil
+	return c.patchStatus(ctx, before, ex)
 }
 
 // restoreState puts what saveState kept into the new seed's ledger.

@@ -1,6 +1,7 @@
 package extension
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -10,11 +11,12 @@ import (
 	"k8s.io/apimachinery/pkg/version"
 
 	"github.com/userdata-scrubber/userdata-scrubber/charts"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/bootstrap"
 	"github.com/userdata-scrubber/userdata-scrubber/internal/record"
 )
 
 // Values are Helm values. The chart's schema checks them.
-type Values map[string]any
+type Values = map[string]any
 
 // shootValues render the controller's rights in the shoot, and the node wipe.
 func (c Config) shootValues() Values {
@@ -23,8 +25,8 @@ func (c Config) shootValues() Values {
 	return values
 }
 
-// seedValues render the controller in the shoot's namespace.
-func (c Config) seedValues(cluster *extensionscontroller.Cluster, running bool) Values {
+// seedValues render the controller in the shoot's namespace. They can be used even with a mistake in the Shoot.
+func (c Config) seedValues(cluster *extensionscontroller.Cluster, running bool) (_ Values, mistake error) {
 	defaults := map[string]string{}
 	for annotation, value := range c.DefaultsFor(cluster.Shoot) {
 		defaults[strings.TrimPrefix(annotation, record.Prefix)] = value
@@ -38,9 +40,13 @@ func (c Config) seedValues(cluster *extensionscontroller.Cluster, running bool) 
 			}
 		}
 	}
+	if _, err := bootstrap.ParseStartupTaints(taints); err != nil {
+		// With them the controller would not start, and without them it could scrub a node too early.
+		taints, mistake = []string{}, fmt.Errorf("nothing is scrubbed until the Shoot's clusterAutoscaler.startupTaints and ignoreTaints are corrected: %w", err)
+	}
 	values := Values{
 		"defaults":      defaults,
-		"dryRun":        c.DryRun,
+		"dryRun":        c.DryRun || mistake != nil,
 		"startupTaints": taints,
 		"gardener": Values{
 			"enabled":                      true,
@@ -54,7 +60,7 @@ func (c Config) seedValues(cluster *extensionscontroller.Cluster, running bool) 
 	if !running {
 		values["replicas"] = 0
 	}
-	return values
+	return values, mistake
 }
 
 // render returns the chart's manifests as a ManagedResource's data. Gardener's renderer leaves the hooks out.

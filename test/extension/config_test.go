@@ -30,8 +30,10 @@ var mistakes = map[string]string{
 	"defaults: [{settings: {mode: enforce}, selector: {}}]":              "selector",
 	"defaults: [{settings: {restart-window: 22:00-04:00 Europe/Berln}}]": "Berln",
 	"defaults: [{settings: {mode: enforce}, shootSelector: {matchExpressions: [{operator: Near}]}}]": "shootSelector",
-	"controller: {dryRun: false}":            "use the top-level dryRun",
-	"controller: {image: {repositry: mine}}": "repositry",
+	"controller: {resources: {limits: {memory: 200MB}}}":                                             "200MB",
+	"controller: {affinity: {nodeAffinity: {required: {}}}}":                                         "required",
+	"controller: {dryRun: false}":                                                                    "use the top-level dryRun",
+	"controller: {image: {repositry: mine}}":                                                         "repositry",
 }
 
 func TestDefaultsGoByProviderAndSelector(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"slices"
 	"sync"
 	"testing"
 
@@ -29,12 +30,9 @@ func TestMain(m *testing.M) {
 
 // seedClient makes the control cluster a seed.
 var seedClient = sync.OnceValues(func() (client.Client, error) {
-	errs := []error{deploytest.InstallGardenerCRDs(clusters.Control, append([]string{
-		"seed-crds/10-crd-extensions.gardener.cloud_clusters.yaml",
-		"seed-crds/10-crd-extensions.gardener.cloud_extensions.yaml",
-		"seed-crds/10-crd-resources.gardener.cloud_managedresources.yaml",
-		"operator/10-crd-operator.gardener.cloud_extensions.yaml",
-	}, deploytest.MonitoringCRDs...)...)}
+	errs := []error{deploytest.InstallGardenerCRDs(clusters.Control, slices.Concat(
+		deploytest.SeedCRDs, deploytest.MonitoringCRDs, []string{"operator/10-crd-operator.gardener.cloud_extensions.yaml"},
+	)...)}
 	for _, name := range []string{"gardener-system-300", "gardener-system-900"} {
 		errs = append(errs, clusters.Control.Client.Create(context.Background(), &schedulingv1.PriorityClass{ObjectMeta: metav1.ObjectMeta{Name: name}}))
 	}

@@ -11,7 +11,6 @@ import (
 	"github.com/gardener/gardener/pkg/api/core/v1beta1/helper"
 	gardencore "github.com/gardener/gardener/pkg/apis/core/v1beta1"
 	machineapi "github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
-	appsv1 "k8s.io/api/apps/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -49,10 +48,7 @@ func TestOnlyAShootThatOptsInGetsTheController(t *testing.T) {
 
 	t.Log("health follows the Deployment")
 	s.Eventually(s.healthIs(gardencore.ConditionFalse))
-	s.Must(sandbox.UpdateStatus(t.Context(), s.seed, s.deployment(), func(d *appsv1.Deployment) {
-		d.Status.ObservedGeneration = d.Generation
-		d.Status.Conditions = []appsv1.DeploymentCondition{{Type: appsv1.DeploymentAvailable, Status: corev1.ConditionTrue}}
-	}))
+	s.rollOut(true)
 	s.Eventually(s.healthIs(gardencore.ConditionTrue))
 
 	t.Log("a change of the ManagedResource leaves the shoot's token in place")

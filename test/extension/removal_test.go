@@ -1,13 +1,14 @@
 package extension
 
 import (
-	"errors"
 	"testing"
 
 	gardencore "github.com/gardener/gardener/pkg/apis/core/v1beta1"
 	gardenconstants "github.com/gardener/gardener/pkg/apis/core/v1beta1/constants"
+	resourcesapi "github.com/gardener/gardener/pkg/apis/resources/v1alpha1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/userdata-scrubber/userdata-scrubber/internal/extension"
 	"github.com/userdata-scrubber/userdata-scrubber/test/install/deploytest"
 )
 
@@ -60,7 +61,7 @@ func TestAShootsDeletionWaitsForNothing(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s := newShoot(t)
 			_, _, run := s.stopAVM()
-			// All that could hold it up: a stopped VM, a dead controller, no resource manager and an unreadable ledger.
+			// All that could hold it up: a stopped VM, a dead controller, no resource manager for the shoot and an unreadable ledger.
 			run.Kill()
 			s.stopShootManager()
 			s.writeLedger("{")
@@ -72,7 +73,15 @@ func TestAShootsDeletionWaitsForNothing(t *testing.T) {
 			s.Eventually(s.gardenletsResourcesAreGone)
 			s.Must(flow.DestroyBeforeKubeAPIServer(t.Context()))
 			s.Must(flow.WaitCleanupBeforeKubeAPIServer(t.Context()))
-			s.Eventually(func() error { return errors.Join(s.controllerIsGone(), s.noResourceIsLeft()) })
+			s.Eventually(s.controllerIsGone)
+
+			t.Log("the resource manager's finalizer is left to the resource manager, or to gardenlet's force")
+			rights := &resourcesapi.ManagedResource{ObjectMeta: s.Named(extension.ShootResource)}
+			if err := s.read(s.seed, rights); err != nil || rights.DeletionTimestamp == nil {
+				t.Fatalf("the ManagedResource is not waiting for its resource manager: %v", err)
+			}
+			s.stopShootManager = s.startResourceManager("", s.Target)
+			s.Eventually(s.noResourceIsLeft)
 		})
 	}
 }

@@ -12,7 +12,9 @@ import (
 	resourcemanagerconfig "github.com/gardener/gardener/pkg/apis/config/resourcemanager/v1alpha1"
 	"github.com/gardener/gardener/pkg/client/kubernetes"
 	"github.com/gardener/gardener/pkg/controller/tokenrequestor"
+	resourcemanagerclient "github.com/gardener/gardener/pkg/resourcemanager/client"
 	"github.com/gardener/gardener/pkg/resourcemanager/controller/health/health"
+	"github.com/gardener/gardener/pkg/resourcemanager/controller/health/progressing"
 	"github.com/gardener/gardener/pkg/resourcemanager/controller/managedresource"
 	"github.com/gardener/gardener/pkg/resourcemanager/predicate"
 	corev1 "k8s.io/api/core/v1"
@@ -42,7 +44,7 @@ func (s *shoot) installExtension(flags []string) {
 	s.T.Helper()
 	flags = append([]string{
 		"upgrade", "--install", "--namespace=" + extensionNamespace, extension.Name, deploytest.Path(s.Env, extensionChart),
-		"--set=gardener.seed.name=sandbox", // as gardenlet does
+		"--set=gardener.seed.name=sandbox,gardener.version=v1.155.2", // as gardenlet does
 		// No Lease, since these tests kill the controller and start another at once.
 		"--set=config.controller.extraArgs={--settle=0,--restart-poll-interval=100ms,--cloud-qps=0,--leader-elect=false}",
 	}, flags...)
@@ -58,19 +60,30 @@ func (s *shoot) installExtension(flags []string) {
 // startExtension runs the extension with those Helm flags, in place of any earlier one.
 func (s *shoot) startExtension(flags ...string) {
 	s.T.Helper()
+	s.stopExtension()
+	s.installExtension(flags)
+	s.extension = s.launchExtension()
+}
+
+// launchExtension runs the installed Deployment's pod.
+func (s *shoot) launchExtension() *sandbox.Process {
+	s.T.Helper()
+	binary, err := sandbox.Build("./cmd/" + extension.Name)
+	s.Must(err)
+	pod := deploytest.Command(s.Env, extensionNamespace, deploytest.Deployment(s.Env, extensionNamespace, extension.Name).Spec.Template)
+	cmd := exec.Command(binary, append(pod.Args, "--metrics-bind-address=0", "--health-bind-address=0", "--leader-election="+strconv.FormatBool(s.leaderElect))...)
+	cmd.Env = pod.Env
+	process, err := s.StartProcess(cmd)
+	s.Must(err)
+	return process
+}
+
+func (s *shoot) stopExtension() {
+	s.T.Helper()
 	if s.extension != nil {
 		_, err := s.extension.Terminate(s.T.Context())
 		s.Must(err)
 	}
-	s.installExtension(flags)
-	binary, err := sandbox.Build("./cmd/" + extension.Name)
-	s.Must(err)
-	pod := deploytest.Command(s.Env, extensionNamespace, deploytest.Deployment(s.Env, extensionNamespace, extension.Name).Spec.Template)
-	cmd := exec.Command(binary, append(pod.Args, "--metrics-bind-address=0", "--health-probe-bind-address=0", "--health-check-period=1s",
-		"--leader-elect="+strconv.FormatBool(s.leaderElect))...)
-	cmd.Env = pod.Env
-	s.extension, err = s.StartProcess(cmd)
-	s.Must(err)
 }
 
 // startResourceManager runs gardener-resource-manager for one class of the shoot's namespace.
@@ -83,9 +96,9 @@ func (s *shoot) startResourceManager(class string, target *sandbox.Cluster) (sto
 		Controller: config.Controller{SkipNameValidation: new(true)},
 	})
 	s.Must(err)
-	to, err := cluster.New(target.Config, func(o *cluster.Options) { o.Scheme = kubernetes.SeedScheme })
+	to, err := cluster.New(target.Config, func(o *cluster.Options) { o.Scheme = resourcemanagerclient.TargetScheme })
 	s.Must(err)
-	live, err := client.New(target.Config, client.Options{Scheme: kubernetes.SeedScheme, Mapper: to.GetRESTMapper()})
+	live, err := client.New(target.Config, client.Options{Scheme: to.GetScheme(), Mapper: to.GetRESTMapper()})
 	s.Must(err)
 	period, filter := &metav1.Duration{Duration: time.Minute}, predicate.NewClassFilter(class)
 	s.Must(errors.Join(
@@ -101,6 +114,11 @@ func (s *shoot) startResourceManager(class string, target *sandbox.Cluster) (sto
 			Config:       resourcemanagerconfig.HealthControllerConfig{SyncPeriod: period},
 			ClassFilter:  filter,
 		}).AddToManager(mgr, mgr, to, ""),
+		(&progressing.Reconciler{
+			TargetClient: live,
+			Config:       resourcemanagerconfig.HealthControllerConfig{SyncPeriod: period},
+			ClassFilter:  filter,
+		}).AddToManager(s.T.Context(), mgr, mgr, to, ""),
 	))
 	if target == s.Target {
 		s.Must((&tokenrequestor.Reconciler{TargetClient: live, Classes: []string{"shoot"}}).AddToManager(mgr, mgr, to))

@@ -94,7 +94,7 @@ func (s *shoot) vacate() {
 	}
 	s.stopShootManager()
 	noFinalizers := client.RawPatch(types.MergePatchType, []byte(`{"metadata":{"finalizers":null}}`))
-	ex := &extensionsapi.Extension{ObjectMeta: s.Named(extension.Type)}
+	ex := untyped(extensionsapi.SchemeGroupVersion, "Extension", s.Namespace, extension.Type)
 	s.Must(errors.Join(client.IgnoreNotFound(s.seed.Patch(ctx, ex, noFinalizers)), client.IgnoreNotFound(s.seed.Delete(ctx, ex))))
 	s.Must(client.IgnoreNotFound(s.Target.Client.Delete(ctx, shootRights())))
 }

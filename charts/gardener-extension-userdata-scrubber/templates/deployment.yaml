@@ -1,15 +1,22 @@
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  {{- include "extension.metadata" . | nindent 2 }}
+  name: {{ include "extension.configMapName" . }}
+  namespace: {{ quote .Release.Namespace }}
+  labels:
+    {{- include "extension.labels" . | nindent 4 }}
+    resources.gardener.cloud/garbage-collectable-reference: "true"
+immutable: true
 data:
-  config.yaml: {{ include "extension.config" . | printf "%s\n" | toJson }}
+  {{- include "extension.configMapData" . | nindent 2 }}
 ---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   {{- include "extension.metadata" . | nindent 2 }}
     high-availability-config.resources.gardener.cloud/type: controller
+  annotations:
+    {{- include "extension.configMapReference" . | nindent 4 }}
 spec:
   replicas: {{ int .Values.replicaCount }}
   revisionHistoryLimit: 2
@@ -23,7 +30,7 @@ spec:
         networking.gardener.cloud/to-dns: allowed
         networking.gardener.cloud/to-runtime-apiserver: allowed
       annotations:
-        checksum/config: {{ include "extension.config" . | sha256sum }}
+        {{- include "extension.configMapReference" . | nindent 8 }}
         prometheus.io/scrape: "true"
         prometheus.io/port: "8080"
         prometheus.io/name: {{ .Chart.Name }}
@@ -46,12 +53,24 @@ spec:
       containers:
       - name: extension
         {{- with .Values.image }}
-        image: {{ ternary (printf "%s:%s" .repository (default $.Chart.AppVersion .tag)) (printf "%s@%s" .repository .digest) (empty .digest) | quote }}
+        image: {{ ternary (printf "%s:%s" .repository (default $.Chart.AppVersion .tag)) (printf "%s@%s" .repository .digest) (empty .digest) | coalesce .ref | quote }}
         imagePullPolicy: {{ .pullPolicy }}
         {{- end }}
         args:
         - --config=/etc/extension/config.yaml
-        - --namespace={{ .Release.Namespace }}
+        - --leader-election-namespace={{ .Release.Namespace }}
+        - --heartbeat-namespace={{ .Release.Namespace }}
+        - --max-concurrent-reconciles={{ int .Values.maxConcurrentReconciles }}
+        - --log-level={{ .Values.logLevel }}
+        - --log-format={{ .Values.logFormat }}
+        {{- with (.Values.gardener).version }}
+        - --gardener-version={{ . }}
+        {{- end }}
+        {{- if .Values.imageVectorOverwrite }}
+        env:
+        - name: IMAGEVECTOR_OVERWRITE
+          value: /etc/extension/images_overwrite.yaml
+        {{- end }}
         terminationMessagePolicy: FallbackToLogsOnError
         resources: {{ toJson .Values.resources }}
         securityContext:
@@ -84,7 +103,18 @@ spec:
         projected:
           sources:
           - configMap:
-              name: {{ .Chart.Name }}
+              name: {{ include "extension.configMapName" . }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "extension.metadata" . | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      {{- include "extension.labels" . | nindent 6 }}
 ---
 # Gardener derives the network policy that lets the seed's Prometheus in from this Service.
 apiVersion: v1

@@ -19,7 +19,7 @@ rules:
   verbs: [get, list, watch, patch]
 - apiGroups: [extensions.gardener.cloud]
   resources: [extensions/status]
-  verbs: [patch, update]
+  verbs: [patch]
 - apiGroups: [""]
   resources: [namespaces]
   verbs: [get, list, watch]
@@ -60,6 +60,10 @@ rules:
 - apiGroups: [""]
   resources: [events]
   verbs: [create, patch]
+# For a dry run of the controller's Deployment at the start. RBAC has no right to dry runs alone.
+- apiGroups: [apps]
+  resources: [deployments]
+  verbs: [create]
 {{- range $kind := list "ClusterRole" "Role" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -63,7 +63,9 @@ imagePullSecrets:
 
 {{- define "scrubber.image" -}}
 {{- with .Values.image -}}
-{{- if .digest -}}
+{{- if .ref -}}
+image: {{ quote .ref }}
+{{- else if .digest -}}
 image: {{ printf "%s@%s" .repository .digest | quote }}
 {{- else -}}
 image: {{ printf "%s:%s" .repository (default $.Chart.AppVersion .tag) | quote }}

@@ -14,7 +14,8 @@ spec:
       annotations:
         summary: A VM that was stopped to remove its userdata has not started again.
         description: >-
-          It has been down for {{ "{{ $value | humanizeDuration }}" }}, and will be replaced after its health timeout.
+          It has been down for {{ "{{ $value | humanizeDuration }}" }}. machine-controller-manager replaces it after its health timeout,
+          except in a pool that accepts the risk no-replacement: there it may stay down until you act.
           The ConfigMap userdata-scrubber in {{ .Release.Namespace }} names the Machine; `userdata-scrubber explain MACHINE` gives the cause.
     - alert: UserdataScrubberPoolHalted
       expr: max by (namespace, pool) (userdata_scrubber_pool_halted{ {{- $here -}} }) > 0

@@ -11,6 +11,12 @@ metadata:
   {{- include "scrubber.metadata" (list . "userdata-scrubber") | nindent 2 }}
     {{- if .Values.gardener.enabled }}
     gardener.cloud/role: controlplane
+    # Gardener's webhook then spreads the pods, and runs two for a highly available shoot.
+    high-availability-config.resources.gardener.cloud/type: controller
+  {{- if gt (int .Values.replicas) 1 }}
+  annotations:
+    high-availability-config.resources.gardener.cloud/replicas: {{ int .Values.replicas | quote }}
+  {{- end }}
     {{- end }}
 spec:
   replicas: {{ int .Values.replicas }}
@@ -41,6 +47,7 @@ spec:
       {{- include "scrubber.pod" . | nindent 6 }}
       # Before it exits, the controller starts any VM that it has stopped.
       terminationGracePeriodSeconds: 600
+      {{- if not .Values.gardener.enabled }}
       topologySpreadConstraints:
       - topologyKey: kubernetes.io/hostname
         maxSkew: 1
@@ -48,6 +55,7 @@ spec:
         labelSelector:
           matchLabels:
             {{- include "scrubber.selector" . | nindent 12 }}
+      {{- end }}
       containers:
       - name: userdata-scrubber
         {{- include "scrubber.container" . | nindent 8 }}

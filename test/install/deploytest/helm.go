@@ -117,3 +117,10 @@ var MonitoringCRDs = []string{
 	"seed-crds/10-crd-monitoring.coreos.com_servicemonitors.yaml",
 	"seed-crds/10-crd-monitoring.coreos.com_prometheusrules.yaml",
 }
+
+// SeedCRDs are those of Gardener that the extension uses.
+var SeedCRDs = []string{
+	"seed-crds/10-crd-extensions.gardener.cloud_clusters.yaml",
+	"seed-crds/10-crd-extensions.gardener.cloud_extensions.yaml",
+	"seed-crds/10-crd-resources.gardener.cloud_managedresources.yaml",
+}

@@ -73,15 +73,15 @@ func Command(env *sandboxtest.Env, namespace string, template corev1.PodTemplate
 
 	command := sandbox.Command{NoClusterFlags: true, Env: []string{"KUBECONFIG=" + proxy.Kubeconfig}}
 	container := pod.Spec.Containers[0]
+	relocate := mount(env, pod)
 	expansions := map[string]string{"$$": "$"}
 	for _, variable := range container.Env {
 		if variable.ValueFrom != nil {
 			variable.Value = map[string]string{"metadata.name": pod.Name, "metadata.namespace": namespace}[variable.ValueFrom.FieldRef.FieldPath]
 		}
 		expansions["$("+variable.Name+")"] = variable.Value
-		command.Env = append(command.Env, variable.Name+"="+variable.Value)
+		command.Env = append(command.Env, variable.Name+"="+relocate.Replace(variable.Value))
 	}
-	relocate := mount(env, pod)
 	for _, arg := range container.Args {
 		command.Args = append(command.Args, relocate.Replace(reference.ReplaceAllStringFunc(arg, func(match string) string {
 			if value, defined := expansions[match]; defined {
