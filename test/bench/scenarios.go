@@ -30,6 +30,7 @@ var scenarios = []scenario{
 	{"run", func(w *world, ctx context.Context) error { return w.scrub(ctx, "run", record.Scrubbed) }},
 	{"steady", (*world).steady},
 	{"latency", (*world).latency},
+	{"seed", (*world).idleSeed},
 	{"pods", (*world).withPods},
 }
 
