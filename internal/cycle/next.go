@@ -176,6 +176,7 @@ func (t *transition) afterReview(next func() Effect) Effect {
 	case seen.BootID != t.BootID:
 		return t.callOff(abandoned("the node has booted since it began"))
 	case t.Step != record.Cordon && !seen.Tainted:
+		t.BackOff = t.Stop == NotSent // after a crash, it may have been us
 		return t.callOff(abandoned("someone removed our taint"))
 	case t.Unsaved:
 		return t.wait("its progress could not be recorded")

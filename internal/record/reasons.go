@@ -113,6 +113,7 @@ const (
 	VMNotFound         Reason = "VMNotFound"
 	CloudRefused       Reason = "CloudRefused"
 	NotConfirmed       Reason = "NotConfirmed"
+	Drift              Reason = "Drift"
 	RestartFailed      Reason = "RestartFailed"
 	WipeFailed         Reason = "WipeFailed"
 )

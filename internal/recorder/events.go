@@ -7,6 +7,7 @@ import (
 	mcm "github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/userdata-scrubber/userdata-scrubber/internal/cluster"
@@ -18,6 +19,22 @@ import (
 func (r *Recorder) Event(ctx context.Context, m *view.Machine, outcome record.Outcome) {
 	about := corev1.ObjectReference{APIVersion: mcm.SchemeGroupVersion.String(), Kind: "Machine", Namespace: m.Namespace, Name: m.Name, UID: m.UID}
 	r.create(ctx, r.Source.Control, about, outcome)
+}
+
+// NodeEvent tells the target cluster's users of an outcome, since they cannot see the Machine.
+func (r *Recorder) NodeEvent(ctx context.Context, m *view.Machine, outcome record.Outcome) {
+	if r.Source.Node(m.Node) != nil {
+		// The kubelet gives the name as the UID, and that is what kubectl describe looks for.
+		r.create(ctx, r.Source.Target, corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: m.Node, UID: types.UID(m.Node)}, outcome)
+	}
+}
+
+// concernsUsers is true of the cordon and the end of a restart, of a final outcome, and of a mistake in the settings.
+func concernsUsers(before *record.Record, next record.Record) bool {
+	if next.UnderWay() {
+		return next.Reason == record.Drain && before != nil && before.Reason == record.Cordon
+	}
+	return before.UnderWay() || next.Settings != "" || next.State == record.Scrubbed || next.Reason == record.InvalidPolicy || next.Reason == record.Drift
 }
 
 // create sends the Event itself, since client-go's recorder drops Events under load.

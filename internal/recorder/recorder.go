@@ -56,6 +56,9 @@ func (r *Recorder) Store(ctx context.Context, m *view.Machine, next record.Recor
 	if before == nil || before.State != next.State || before.Reason != next.Reason {
 		log.FromContext(ctx).Info(next.Message, "state", next.State, "reason", next.Reason, "pool", m.Pool(), "node", m.Node)
 		r.Event(ctx, m, next.Outcome)
+		if concernsUsers(before, next) {
+			r.NodeEvent(ctx, m, next.Outcome)
+		}
 	}
 	return nil
 }

@@ -112,5 +112,5 @@ func TestSpotAndLocalDiskInstancesAreNeverStopped(t *testing.T) {
 	env.WaitFor(spot, record.Skipped, record.SpotInstance)
 	env.WaitFor(local, record.Skipped, record.LocalDisks)
 	expectUntouched(env, machines...)
-	expectNoCalls(env, "write in the target cluster", sandboxtest.Writes(env.TargetProxy.Gate()))
+	expectNoCalls(env, "write in the target cluster", targetChanges(env))
 }

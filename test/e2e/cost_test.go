@@ -14,7 +14,7 @@ import (
 	"github.com/userdata-scrubber/userdata-scrubber/test/sim/gcpsim"
 )
 
-func TestEachGCPMachineCostsThreeRequestsAndFourCalls(t *testing.T) {
+func TestEachGCPMachineCostsFourRequestsAndFourCalls(t *testing.T) {
 	const size = 20
 	env := newEnv(t)
 	machines := env.Pool(sandbox.PoolSpec{Cloud: env.GCP, Size: size, Policy: enforce}).Machines()
@@ -34,8 +34,8 @@ func TestEachGCPMachineCostsThreeRequestsAndFourCalls(t *testing.T) {
 			working++
 		}
 	}
-	if working > 3*size || filling > fixed {
-		t.Errorf("%d machines cost %d requests, and the caches %d; want at most %d and %d: %v", size, working, filling, 3*size, fixed, byOp)
+	if working > 4*size || filling > fixed {
+		t.Errorf("%d machines cost %d requests, and the caches %d; want at most %d and %d: %v", size, working, filling, 4*size, fixed, byOp)
 	}
 	if byOp["list pods"]+byOp["watch pods"] > 0 {
 		t.Error("a live scrub read the pods")

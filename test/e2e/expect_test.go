@@ -139,3 +139,8 @@ func waitForPage(env *sandboxtest.Env, url string, texts ...string) (page string
 	})
 	return page
 }
+
+// targetChanges returns the writes in the target cluster, but for Events.
+func targetChanges(env *sandboxtest.Env) []sim.Call {
+	return sandboxtest.Calls(env.TargetProxy.Gate(), func(call sim.Call) bool { return call.Write && call.Op != "create events" })
+}

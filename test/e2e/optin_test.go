@@ -90,7 +90,7 @@ func TestDryRunChangesNoVMNodeOrPod(t *testing.T) {
 				env.WaitFor(m, record.WouldScrub, want)
 			}
 			expectUntouched(env, machines...)
-			expectNoCalls(env, "write in the target cluster", sandboxtest.Writes(env.TargetProxy.Gate()))
+			expectNoCalls(env, "write in the target cluster", targetChanges(env))
 		})
 	}
 }
@@ -152,7 +152,7 @@ func TestInvalidPolicyTouchesNothingUntilItIsCorrected(t *testing.T) {
 		}
 	}
 	expectNoCalls(env, "cloud call", env.AWS.Gate().Calls())
-	expectNoCalls(env, "write in the target cluster", sandboxtest.Writes(env.TargetProxy.Gate()))
+	expectNoCalls(env, "write in the target cluster", targetChanges(env))
 
 	env.Must(machines[0].Pool.SetPolicy(t.Context(), sandbox.Policy{"restart": " Never\r\n"}))
 	env.WaitFor(machines[0], record.Skipped, record.RestartForbidden)

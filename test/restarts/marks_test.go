@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -121,7 +122,10 @@ func untainted(tr *trial) {
 	tr.editNode(withoutTaint(record.Taint))
 	tr.until("the restart is given up", func() bool { return tr.announced("someone removed our taint") })
 	release()
-	tr.expect(endedWell)
+	tr.expect(waitingFor(record.DrainBlocked, "not begun before"))
+	if r := tr.Record(tr.m); r.DrainFailures != 1 || r.NotBefore.Sub(r.Time) < 9*time.Minute {
+		tr.T.Errorf("want the backoff of a drain that timed out, got %+v", r)
+	}
 }
 
 func scaleDownWas(earlier string) func(*trial) {

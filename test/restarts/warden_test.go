@@ -93,7 +93,7 @@ func (w *warden) figures() wardenTally {
 
 func (w *warden) checkTargetWrite(ctx context.Context, call sim.Call) error {
 	switch call.Op {
-	case "create pods/eviction":
+	case "create pods/eviction", "create events":
 		return nil
 	case "patch nodes":
 		node := &corev1.Node{}
@@ -106,7 +106,7 @@ func (w *warden) checkTargetWrite(ctx context.Context, call sim.Call) error {
 		w.tenants[node.Name] = pods
 		return err
 	}
-	return fmt.Errorf("%s %s: only evictions and patches of Nodes may change the target cluster", call.Op, call.Target)
+	return fmt.Errorf("%s %s: only Events, evictions and patches of Nodes may change the target cluster", call.Op, call.Target)
 }
 
 func (w *warden) checkCloudWrite(ctx context.Context, call sim.Call) error {

@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/cloud"
@@ -44,11 +45,20 @@ type finalError struct{ error }
 
 func (e finalError) Unwrap() error { return e.error }
 
+// claims holds the UDP port of each address that was given out. That keeps every
+// test process from giving it out again before the child has begun to listen.
+var claims sync.Map
+
 // FreeAddress returns a loopback address for a child to listen on. Its port is
 // below the ephemeral range, so no outgoing connection takes it in the meantime.
 func FreeAddress() (address string, err error) {
 	for range 100 {
 		address = net.JoinHostPort(loopback, strconv.Itoa(11000+rand.IntN(21000)))
+		var claim net.PacketConn
+		if claim, err = net.ListenPacket("udp", address); err != nil {
+			continue
+		}
+		claims.Store(claim, nil)
 		var listener net.Listener
 		if listener, err = net.Listen("tcp", address); err == nil {
 			return address, listener.Close()

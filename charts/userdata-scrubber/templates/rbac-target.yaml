@@ -2,19 +2,25 @@
 {{- /* Gardener makes the shoot's ServiceAccount itself, in kube-system. */}}
 {{- $namespace := ternary "kube-system" .Release.Namespace .Values.gardener.enabled }}
 {{- $name := printf "userdata-scrubber:%s" $namespace }}
-{{- range $kind := list "ClusterRole" "Role" }}
+{{- range $scope := list "" "kube-system" "default" }}
+{{- $kind := ternary "Role" "ClusterRole" (ne $scope "") }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}
 metadata:
   name: {{ $name }}
-  {{- if eq $kind "Role" }}
-  namespace: kube-system
+  {{- if $scope }}
+  namespace: {{ $scope }}
   {{- end }}
   labels:
     {{- include "scrubber.labels" $ | nindent 4 }}
 rules:
-{{- if eq $kind "Role" }}
+{{- if eq $scope "default" }}
+# Events about Nodes live in this namespace.
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create]
+{{- else if $scope }}
 # A fresh Lease of the node's agent shows that a restarted node is back.
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
@@ -29,6 +35,10 @@ rules:
 - apiGroups: [""]
   resources: [pods/eviction]
   verbs: [create]
+# A node leaves the load balancers before its stop, unless no Service uses any.
+- apiGroups: [""]
+  resources: [services]
+  verbs: [list]
 - apiGroups: [policy]
   resources: [poddisruptionbudgets]
   verbs: [list]
@@ -38,8 +48,8 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}Binding
 metadata:
   name: {{ $name }}
-  {{- if eq $kind "Role" }}
-  namespace: kube-system
+  {{- if $scope }}
+  namespace: {{ $scope }}
   {{- end }}
   labels:
     {{- include "scrubber.labels" $ | nindent 4 }}

@@ -142,6 +142,7 @@ func (c *Controller) unmark(ctx context.Context, m *view.Machine, node *corev1.N
 			record.MarksAnnotation, node.Name, record.ScaleDownDisabled, corev1.LabelNodeExcludeBalancers)
 		log.FromContext(ctx).Info(outcome.Message)
 		c.recorder.Event(ctx, m, outcome)
+		c.recorder.NodeEvent(ctx, m, outcome)
 	}
 	return err
 }

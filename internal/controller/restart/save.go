@@ -18,7 +18,7 @@ const longestBackoff = 12 * time.Hour
 
 var stepMessages = map[record.Reason]string{
 	record.Cordon:      "The node is being cordoned",
-	record.Drain:       "The node is being drained",
+	record.Drain:       "The node is cordoned, and is being drained so that its VM can be restarted without its userdata",
 	record.Stop:        "The VM is being stopped",
 	record.Write:       "The VM is stopped, and its userdata is being written",
 	record.Start:       "The VM is being started",
