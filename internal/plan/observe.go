@@ -3,6 +3,7 @@ package plan
 import (
 	"bytes"
 
+	"github.com/userdata-scrubber/userdata-scrubber/internal/cluster/view"
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/cloud"
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/userdata"
 )
@@ -14,8 +15,8 @@ type Observation struct {
 	Slots        []Slot
 	NeedsRestart bool
 	HiddenCopy   cloud.SlotName
-	// HiddenCopyNeeded is set if the class's payload, the best guess at the hidden copy, is needed at boot.
-	HiddenCopyNeeded bool
+	// HiddenCopyNeeded says why the class's payload, the best guess at the hidden copy, is needed at boot.
+	HiddenCopyNeeded string
 	Hazards          []cloud.Hazard
 	// NoAgent is set once the cloud has been asked for the guest agent, and found none.
 	NoAgent bool
@@ -31,33 +32,44 @@ type Slot struct {
 	Declared bool
 	Shared   bool
 	// FromMCM is set if the value holds a bootstrap token or is the class's payload. Only a Shared slot is examined for it.
-	FromMCM      bool
-	NeededAtBoot bool
+	FromMCM bool
+	// NeededAtBoot says why the value must stay, if it must.
+	NeededAtBoot string
 	// Risky is examined only where a restart is needed.
 	Risky bool
 }
 
-// Observe digests a VM. template is the userData of the class's Secret.
-func Observe(vm cloud.VM, template []byte) *Observation {
-	o := &Observation{
-		Provider: vm.Provider, Status: vm.Status, NeedsRestart: vm.Stoppable != nil, Hazards: vm.Hazards,
-		HiddenCopy: vm.HiddenCopy, HiddenCopyNeeded: vm.HiddenCopy != "" && userdata.NeededAtBoot(template),
+// Observe digests a VM. template is the userData of the class's Secret, and node may be nil.
+func Observe(vm cloud.VM, template []byte, node *view.Node) *Observation {
+	o := &Observation{Provider: vm.Provider, Status: vm.Status, NeedsRestart: vm.Stoppable != nil, Hazards: vm.Hazards, HiddenCopy: vm.HiddenCopy}
+	if vm.HiddenCopy != "" {
+		o.HiddenCopyNeeded = userdata.NeededAtBoot(template, Guest(cloud.Slot{}, node))
 	}
 	for _, from := range vm.Slots {
+		guest := Guest(from, node)
 		slot := Slot{
 			Name: from.Name, Digest: Digest(from.Value), Blank: from.Blank, Declared: from.Declared, Shared: from.Shared,
 			IsBlank:      len(from.Value) == 0 || bytes.Equal(from.Value, from.Blank),
-			NeededAtBoot: userdata.NeededAtBoot(from.Value),
+			NeededAtBoot: userdata.NeededAtBoot(from.Value, guest),
 		}
 		// Unpacking a payload is the costly part, and a live scrub of MCM's own slot does not need it.
 		if !slot.IsBlank && (slot.Shared || o.NeedsRestart) {
-			report := userdata.Inspect(from.Value, from.RunsAtBoot)
+			report := userdata.Inspect(from.Value, guest)
 			slot.Risky = report.Risky()
 			slot.FromMCM = report.Has(userdata.BootstrapToken) || userdata.FromTemplate(from.Value, template)
 		}
 		o.Slots = append(o.Slots, slot)
 	}
 	return o
+}
+
+// Guest says who reads a slot. node may be nil.
+func Guest(slot cloud.Slot, node *view.Node) userdata.Guest {
+	guest := userdata.Guest{StartupScript: slot.RunsAtBoot}
+	if node != nil {
+		guest.OSImage = node.OSImage
+	}
+	return guest
 }
 
 // Digest names a value in a record. It is empty for an empty value.

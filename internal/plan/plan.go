@@ -13,6 +13,7 @@ import (
 	"github.com/userdata-scrubber/userdata-scrubber/internal/policy"
 	"github.com/userdata-scrubber/userdata-scrubber/internal/record"
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/cloud"
+	"github.com/userdata-scrubber/userdata-scrubber/pkg/userdata"
 )
 
 // Input is all that a decision rests on. A guard whose input is nil is unknown.
@@ -217,7 +218,7 @@ func (in Input) settingsDigest(state record.State) string {
 	switch state {
 	case record.Scrubbed:
 	case record.Skipped, record.WouldScrub:
-		text = fmt.Appendf(text, " %s %t %s %s %s %s %t %s", p.Mode, in.DryRun, p.Restart, p.Risks, m.Class, m.HealthTimeout, m.NoHealthTimeout, in.RestartTimeout)
+		text = fmt.Appendf(text, " %d %s %t %s %s %s %s %t %s", userdata.RulesVersion, p.Mode, in.DryRun, p.Restart, p.Risks, m.Class, m.HealthTimeout, m.NoHealthTimeout, in.RestartTimeout)
 	default:
 		return ""
 	}

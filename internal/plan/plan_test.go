@@ -50,7 +50,7 @@ func ready(vm *Observation) Input {
 
 func observe(vm cloud.VM, slots ...cloud.Slot) *Observation {
 	vm.Status.Power, vm.Slots = cloud.Running, slots
-	return Observe(vm, []byte(script))
+	return Observe(vm, []byte(script), &view.Node{OSImage: "Garden Linux 1877.4"})
 }
 
 func aws(value string) *Observation {
@@ -148,7 +148,7 @@ func TestRemedy(t *testing.T) {
 		"a wipe":                             {azure(""), wipe, "Wipe"},
 		"userData is cleared before a wipe":  {azure(script), wipe, "Write"},
 		"a wipe without an agent":            {azure(""), func(in *Input) { wipe(in); in.VM.NoAgent = true }, "Skipped/NoGuestAgent"},
-		"a wipe of a payload needed at boot": {azure(""), func(in *Input) { wipe(in); in.VM.HiddenCopyNeeded = true }, "Skipped/NeededAtBoot"},
+		"a wipe of a payload needed at boot": {azure(""), func(in *Input) { wipe(in); in.VM.HiddenCopyNeeded = "it has a vSMP part" }, "Skipped/NeededAtBoot"},
 		"a confirmed wipe":                   {azure(""), func(in *Input) { wipe(in); in.Wiped = true }, "Scrubbed/GuestCopiesWiped"},
 		"a dry run wipes nothing":            {azure(""), func(in *Input) { wipe(in); in.DryRun = true }, "WouldScrub/Live"},
 	})

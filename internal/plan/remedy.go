@@ -20,8 +20,8 @@ func Remedy(in Input) Plan {
 	for _, slot := range in.VM.Slots {
 		switch {
 		case !in.ours(slot, want) || holds(slot, want):
-		case slot.NeededAtBoot:
-			return in.neededAtBoot()
+		case slot.NeededAtBoot != "":
+			return in.neededAtBoot(slot.NeededAtBoot)
 		case want == "":
 			values[slot.Name] = slot.Blank
 		default:
@@ -100,9 +100,8 @@ func (in Input) earlierScrub() record.Scrub {
 	return record.Scrub{}
 }
 
-func (in Input) neededAtBoot() Plan {
-	return in.report(record.Outcomef(record.Skipped, record.NeededAtBoot,
-		"The userdata has a text/x-vsmp part, which configures the hypervisor at each boot, so it stays. Nothing to do."))
+func (in Input) neededAtBoot(why string) Plan {
+	return in.report(record.Outcomef(record.Skipped, record.NeededAtBoot, "The userdata stays, because %s. Nothing to do.", why))
 }
 
 // slotsDone judges a VM whose slots need no write.
@@ -125,8 +124,8 @@ func (in Input) slotsDone(want string) Plan {
 
 	var p Plan
 	switch wipe := hidden != "" && in.Policy.GuestCopies == policy.Wipe && !scrub.GuestWiped; {
-	case wipe && in.VM.HiddenCopyNeeded:
-		p = in.neededAtBoot()
+	case wipe && in.VM.HiddenCopyNeeded != "":
+		p = in.neededAtBoot(in.VM.HiddenCopyNeeded)
 	case wipe && in.VM.NoAgent:
 		p = in.report(record.Outcomef(record.Skipped, record.NoGuestAgent,
 			"The VM has no ready guest agent, so %s cannot wipe its copies of %s. Use an image with the agent, or set guest-copies: keep.", in.VM.Provider, hidden))

@@ -90,11 +90,8 @@ func (s *Source) connect(ctx context.Context, class *view.Class) (*Connection, e
 	}
 
 	made := s.connections.flight.DoChan(fmt.Sprintf("%p %q", class, versions), func() (any, error) {
-		// At a high log level, client-go would write the Secret to the context's logger.
-		ctx, cancel := context.WithTimeout(logr.NewContext(context.Background(), logr.Discard()), secretTimeout)
-		defer cancel()
 		c := &Connection{Class: class, driver: driver, credentials: cloud.Secrets{}, versions: versions}
-		if err := s.readSecrets(ctx, c); err != nil {
+		if err := s.readSecrets(context.Background(), c); err != nil {
 			return nil, err
 		}
 		if err := s.adopt(c); err != nil {
@@ -113,11 +110,23 @@ func (s *Source) connect(ctx context.Context, class *view.Class) (*Connection, e
 	}
 }
 
+// Template returns a class's payload, whether or not its provider has a driver.
+func (s *Source) Template(ctx context.Context, class *view.Class) ([]byte, error) {
+	c := &Connection{Class: class, credentials: cloud.Secrets{}}
+	if err := s.readSecrets(ctx, c); err != nil || c.Template == nil {
+		return nil, cmp.Or(err, c.incomplete)
+	}
+	return c.Template, nil
+}
+
 func (s *Source) readSecrets(ctx context.Context, c *Connection) error {
 	class := c.Class
 	if len(class.Secrets) == 0 {
 		return cloud.Errorf(cloud.InvalidCredentials, "MachineClass %s names no Secret", class.Name)
 	}
+	// At a high log level, client-go would write the Secret to the context's logger.
+	ctx, cancel := context.WithTimeout(logr.NewContext(ctx, logr.Discard()), secretTimeout)
+	defer cancel()
 	for _, key := range class.Secrets {
 		if key.Namespace != class.Namespace {
 			c.incomplete = cloud.Errorf(cloud.InvalidCredentials, "MachineClass %s names Secret %s, which is outside its namespace", class.Name, key)

@@ -20,7 +20,7 @@ func (c *Connection) Examine(ctx context.Context, in plan.Input) (cloud.Instance
 
 // Observe digests a VM, and asks further questions only where its remedy depends on them.
 func (c *Connection) Observe(ctx context.Context, in plan.Input, instance cloud.Instance) (*plan.Observation, error) {
-	in.VM = plan.Observe(instance.VM(), c.Template)
+	in.VM = plan.Observe(instance.VM(), c.Template, in.Node)
 	if err := Inquire(ctx, in, instance); err != nil {
 		return nil, err
 	}

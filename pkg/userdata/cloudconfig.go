@@ -2,6 +2,7 @@ package userdata
 
 import (
 	"bytes"
+	"path"
 	"slices"
 	"strings"
 
@@ -50,28 +51,85 @@ func (s *scanner) leftovers(data []byte, at place) {
 	}
 }
 
-func (s *scanner) cloudConfig(data []byte, at place) {
+var bootcmdLine = lazy(`(?m)^bootcmd:`)
+
+// cloudConfig reads a mapping of settings, or a JSON patch that adds some.
+func (s *scanner) cloudConfig(data []byte, format Format, at place) {
 	defer s.leftovers(data, at)
-	root := s.parseYAML(data, CloudConfig, at)
-	if root == nil || root.Kind != yaml.MappingNode {
+	switch root := s.parseYAML(rendered(data), format, at); {
+	case root == nil && bootcmdLine().Match(data):
+		// What we cannot parse may be valid once cloud-init has rendered it.
+		s.note(bootcmd, at)
+	case root == nil:
+	case format == CloudConfigPatch:
+		for _, operation := range root.Content {
+			key, _, _ := strings.Cut(strings.TrimPrefix(field(operation, "path").Value, "/"), "/")
+			s.setting(key, unresolvedField(operation, "value"), at)
+		}
+	case root.Kind == yaml.MappingNode:
+		for entry := range slices.Chunk(root.Content, 2) {
+			s.setting(entry[0].Value, entry[1], at)
+		}
+		s.noteUnits(root, at)
+	}
+}
+
+// sharedKeys are those of cloud-init's that coreos-cloudinit applies too.
+var sharedKeys = []string{"write_files", "users", "hostname", "ssh_authorized_keys", "manage_etc_hosts"}
+
+func (s *scanner) setting(key string, value *yaml.Node, at place) {
+	if given := resolved(value); len(given.Content) > 0 || given.Value != "" && given.Tag != "!!null" {
+		s.note(anySetting, at)
+		switch {
+		case key == "bootcmd":
+			s.note(bootcmd, at)
+		case strings.HasSuffix(key, "_modules") && (runsAlways(given) || slices.ContainsFunc(given.Content, runsAlways)):
+			s.note(alwaysModule, at.named(key))
+		case key == "<<":
+			s.note(indirection, at)
+		case key == "coreos":
+			s.note(coreosSetting, at)
+		case slices.Contains(sharedKeys, strings.ReplaceAll(key, "-", "_")):
+			s.note(sharedSetting, at)
+		}
+	}
+	if key != "write_files" {
+		s.tree(value, at.named(key))
 		return
 	}
-	for entry := range slices.Chunk(root.Content, 2) {
-		key, value := entry[0].Value, entry[1]
-		switch {
-		case key == "bootcmd" && len(resolved(value).Content) > 0:
-			s.add(RerunsAtBoot, "bootcmd", at)
-		case strings.HasSuffix(key, "_modules") && slices.ContainsFunc(resolved(value).Content, runsAlways):
-			s.add(RerunsAtBoot, "cloud-init module set to run always", at.named(key))
-		}
-		if key != "write_files" {
-			s.tree(value, at.named(key))
-			continue
-		}
-		for _, file := range value.Content {
-			s.writtenFile(file, at)
+	for _, file := range value.Content {
+		s.writtenFile(file, at)
+	}
+}
+
+// noteUnits looks for services that would be gone or stay down after a reboot without coreos-cloudinit.
+func (s *scanner) noteUnits(root *yaml.Node, at place) {
+	written := map[string]bool{}
+	for _, file := range field(root, "write_files").Content {
+		name := field(file, "path").Value
+		if written[path.Base(name)] = true; strings.HasPrefix(strings.TrimPrefix(name, "/var"), "/run/") {
+			s.note(runtimeFile, at)
 		}
 	}
+	coreos := field(root, "coreos")
+	// Their settings become files under /run.
+	for _, service := range []string{"etcd", "etcd2", "flannel", "fleet", "locksmith"} {
+		if len(field(coreos, service).Content) > 0 {
+			s.note(runtimeUnit, at)
+		}
+	}
+	for _, unit := range field(coreos, "units").Content {
+		command, own := field(unit, "command").Value, field(unit, "content").Value != "" || written[field(unit, "name").Value]
+		started := command == "start" || own && strings.HasSuffix(command, "restart")
+		if isTrue(field(unit, "runtime")) || started && !isTrue(field(unit, "enable")) {
+			s.note(runtimeUnit, at)
+		}
+	}
+}
+
+func isTrue(node *yaml.Node) bool {
+	var value bool
+	return node.Kind == yaml.ScalarNode && node.Decode(&value) == nil && value
 }
 
 // runsAlways matches an entry such as [scripts-user, always].
@@ -80,11 +138,11 @@ func runsAlways(module *yaml.Node) bool {
 }
 
 func (s *scanner) writtenFile(file *yaml.Node, at place) {
-	if path := field(file, "path").Value; path != "" {
-		at = at.named(path)
+	if name := field(file, "path").Value; name != "" {
+		at = at.named(name)
 	}
 	content := field(file, "content")
-	if encoding := strings.ToLower(field(file, "encoding").Value); content.Tag == "!!binary" || strings.HasSuffix(encoding, "64") {
+	if encoding := strings.TrimSpace(field(file, "encoding").Value); content.Tag == "!!binary" || strings.HasSuffix(encoding, "64") {
 		s.file(s.declaredBase64(content.Value, at), at.deeper())
 		return
 	}
@@ -123,16 +181,18 @@ func (s *scanner) archive(data []byte, at place) {
 		if contentType == "" && formatOf(body) == Text {
 			contentType = "text/cloud-config"
 		}
-		s.typed(body, contentType, firstBoot, here)
+		s.typed(body, contentType, here)
 	}
 }
 
 // field returns a mapping's value, or an empty node.
-func field(mapping *yaml.Node, key string) *yaml.Node {
+func field(mapping *yaml.Node, key string) *yaml.Node { return resolved(unresolvedField(mapping, key)) }
+
+func unresolvedField(mapping *yaml.Node, key string) *yaml.Node {
 	if mapping.Kind == yaml.MappingNode {
 		for entry := range slices.Chunk(mapping.Content, 2) {
 			if entry[0].Value == key {
-				return resolved(entry[1])
+				return entry[1]
 			}
 		}
 	}

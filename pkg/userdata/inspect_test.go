@@ -14,7 +14,7 @@ import (
 func holdsToken(place string) Finding { return Finding{BootstrapToken, "bootstrap token", place} }
 func holdsKey(place string) Finding   { return Finding{PrivateKey, "RSA private key", place} }
 
-var unguarded = Finding{RerunsAtBoot, string(startupScript), ""}
+var unguarded = Finding{RerunsAtBoot, unguardedText.what, ""}
 
 var readable = []struct {
 	name, payload string
@@ -48,6 +48,9 @@ var readable = []struct {
 		[]Finding{{RerunsAtBoot, "cloud-init module set to run always", "cloud_final_modules"}}},
 	{"written files, plain and packed", crlf("#cloud-config\n# gr\xfc\xdf\nwrite_files:\n- path: /a\n  content: |\n" + indent(rsaKey) +
 		"\n- path: /b\n  encoding: gz+b64\n  content: |\n" + indent(wrapped(b64(gz(token)), 10))), false, CloudConfig, []Finding{holdsKey("/a"), holdsToken("/b")}},
+	{"base64 with stray characters", "#cloud-config\nwrite_files:\n- {path: /a, encoding: b64, content: '" + wrapped(b64(token), 9) + "...'}", false, CloudConfig, []Finding{holdsToken("/a")}},
+	{"a secret that is declared as base64 and is not", "#cloud-config\nwrite_files:\n- {path: /a, encoding: b64, content: " + token + "}", false, CloudConfig, []Finding{holdsToken("/a")}},
+	{"a secret in a template's statement", "## template: jinja\n{% set t = '" + token + "' %}\n#cloud-config\na: {{ t }}", false, CloudConfig, []Finding{holdsToken("line 2")}},
 	{"a host key", "#cloud-config\nssh_keys:\n  rsa_private: |\n" + indent(rsaKey), false, CloudConfig, []Finding{holdsKey("ssh_keys")}},
 	{"a secret in a YAML comment", "#cloud-config\n# " + token, false, CloudConfig, []Finding{holdsToken("line 2")}},
 	{"a boothook reruns", "#cloud-boothook\nls", false, Boothook, []Finding{{RerunsAtBoot, "boothook", ""}}},
@@ -79,7 +82,7 @@ var readable = []struct {
 func TestInspectReads(t *testing.T) {
 	for _, tc := range readable {
 		t.Run(tc.name, func(t *testing.T) {
-			got := Inspect([]byte(tc.payload), tc.runs)
+			got := Inspect([]byte(tc.payload), Guest{tc.runs, gardenLinux})
 			if got.Err != nil || got.Format != tc.format || got.Size != len(tc.payload) || !slices.Equal(got.Findings, tc.want) {
 				t.Errorf("got %+v\nwant %s with %+v", got, tc.format, tc.want)
 			}
@@ -100,6 +103,10 @@ func TestInspectNamesEachSortOfSecret(t *testing.T) {
 		what, text string
 	}{
 		{PrivateKey, "private key", pemOf("PRIVATE KEY")},
+		{PrivateKey, "private key", pemOf("ED25519 PRIVATE KEY")},
+		{PrivateKey, "private key", pemOf("ML-DSA-65 PRIVATE KEY")},
+		{PrivateKey, "private key", strings.NewReplacer("-----B", "---- B", "Y-----", "Y ----").Replace(pemOf("SSH2 ENCRYPTED PRIVATE KEY"))},
+		{PrivateKey, "PGP private key", pemOf("PGP PRIVATE KEY BLOCK")},
 		{PrivateKey, "EC private key", pemOf("EC PRIVATE KEY")},
 		{PrivateKey, "OpenSSH private key", pemOf("OPENSSH PRIVATE KEY")},
 		{PrivateKey, "RSA private key", strings.Replace(rsaKey, "\n", "\nProc-Type: 4,ENCRYPTED\nDEK-Info: AES-128-CBC,00\n\n", 1)},
@@ -115,7 +122,7 @@ func TestInspectNamesEachSortOfSecret(t *testing.T) {
 		{CloudCredential, "Azure shared access signature", "https://a.example/b?sv=1&sig=" + keyBody[:43] + "%3D"},
 	} {
 		t.Run(tc.what, func(t *testing.T) {
-			got := Inspect([]byte(guarded(encodedFile("/f", tc.text))), false)
+			got := Inspect([]byte(guarded(encodedFile("/f", tc.text))), Guest{OSImage: gardenLinux})
 			if !slices.Contains(got.Findings, Finding{tc.kind, tc.what, "/f"}) {
 				t.Errorf("got %+v", got.Findings)
 			}
@@ -134,15 +141,18 @@ func TestInspectSaysWhatItCouldNotReadAndReportsTheRest(t *testing.T) {
 		{"broken YAML", "#cloud-config\na: [ " + token, "not valid YAML"},
 		{"broken JSON", `{"ignition": "` + token + `"`, "not valid JSON"},
 		{"a broken data URL", ignitionFile("/f", "data:,"+token+"%"), "/f: its data URL is malformed"},
-		{"broken base64", multipart("Content-Transfer-Encoding: base64\n\n" + token), "part 1: it is declared as base64"},
+		{"broken base64", multipart("Content-Transfer-Encoding: base64\n\n" + token + " abc"), "part 1: it is declared as base64"},
 		{"MIME without its boundary", "Content-Type: multipart/mixed\n\n" + script, "boundary is missing"},
 		{"another compression", script + encodedFile("/f", "\xfd7zXZ\x00"+keyBody), "/f: xz data cannot be unpacked"},
 		{"binary", "\x00\x01 " + token, "neither text nor gzip"},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
-			got := Inspect([]byte(tc.payload), false)
+			got := Inspect([]byte(tc.payload), Guest{OSImage: gardenLinux})
 			if got.Err == nil || !strings.Contains(got.Err.Error(), tc.cause) || !got.Has(BootstrapToken) {
 				t.Errorf("got %+v, want the token and the error %q", got, tc.cause)
+			}
+			if !got.Risky() {
+				t.Error("it is not risky")
 			}
 			checkDiscreet(t, got)
 		})
@@ -150,7 +160,7 @@ func TestInspectSaysWhatItCouldNotReadAndReportsTheRest(t *testing.T) {
 }
 
 func TestManyFindingsOfOneKindHideNoOther(t *testing.T) {
-	got := Inspect([]byte(strings.Repeat(token+"\n", 1000)+rsaKey), false)
+	got := Inspect([]byte(strings.Repeat(token+"\n", 1000)+rsaKey), Guest{OSImage: gardenLinux})
 	if len(got.Findings) != MaxPerKind+1 || !got.Has(PrivateKey) {
 		t.Errorf("got %+v", got.Findings)
 	}
@@ -172,7 +182,7 @@ func TestAKeyIsFoundThroughAnyWrapping(t *testing.T) {
 		for _, i := range rapid.SliceOfN(rapid.IntRange(0, len(wrappers)-1), 0, 4).Draw(t, "wrappers") {
 			payload = wrappers[i](payload)
 		}
-		if got := Inspect([]byte(payload), false); got.Err != nil || !got.Has(PrivateKey) {
+		if got := Inspect([]byte(payload), Guest{OSImage: gardenLinux}); got.Err != nil || !got.Has(PrivateKey) {
 			t.Fatalf("got %+v", got)
 		}
 	})
@@ -198,14 +208,17 @@ func FuzzInspect(f *testing.F) {
 	for _, tc := range readable {
 		f.Add([]byte(tc.payload), tc.runs)
 	}
+	for _, tc := range judged {
+		f.Add([]byte(tc.payload), false)
+	}
 	f.Fuzz(func(t *testing.T, payload []byte, runs bool) {
-		got := Inspect(payload, runs)
+		got := Inspect(payload, Guest{StartupScript: runs})
 		checkDiscreet(t, got)
 		if got.Format == "" || len(got.Findings) > 4*MaxPerKind {
 			t.Errorf("got %+v", got)
 		}
-		if got.Err != nil && mentionsVSMP(payload) && !NeededAtBoot(payload) {
-			t.Error("an unreadable payload that mentions vSMP would be scrubbed")
+		if got.Err != nil && mentionedType(payload) != nil && NeededAtBoot(payload, Guest{}) == "" {
+			t.Error("an unreadable payload that names vSMP or nodeadm would be scrubbed")
 		}
 	})
 }
@@ -218,13 +231,14 @@ func BenchmarkInspect(b *testing.B) {
 		"headings":   filled("-----BEGIN PRIVATE KEY-----"),
 		"hints":      filled("secret q~ aiza sig= accountkey= akia asia "),
 		"heredocs":   gz(strings.Repeat("cat <<a >/x\na\n", 1<<17) + strings.Repeat(token+"\n", 50)),
+		"templates":  gz("## template: jinja\n{%{{" + strings.Repeat("{##}", 1<<18)),
 		"many parts": gz(multipart(strings.Repeat("x\n--B\n", 1<<18))),
 		"many nodes": gz("#cloud-config\na: [" + strings.Repeat("a,", MaxDocument/2-20) + "]"),
 	} {
 		b.Run(name, func(b *testing.B) {
 			b.ReportAllocs()
 			for b.Loop() {
-				Inspect([]byte(payload), true)
+				Inspect([]byte(payload), Guest{StartupScript: true})
 			}
 		})
 	}

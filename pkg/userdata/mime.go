@@ -3,7 +3,6 @@ package userdata
 import (
 	"bytes"
 	"io"
-	"mime"
 	"mime/quotedprintable"
 	"strings"
 )
@@ -15,7 +14,8 @@ import (
 // headers holds a message's header values by lower-case name.
 type headers map[string]string
 
-// splitMessage ends the headers at a blank line, or at the first line that is no header.
+// splitMessage follows Python's parser, which cloud-init uses: the headers end at an empty line or at the
+// first line that is no header, a line of spaces continues one, and the first of two with one name counts.
 func splitMessage(data []byte) (head headers, body []byte) {
 	const maxHeaderLines = 100
 	head, body = headers{}, data
@@ -24,13 +24,15 @@ func splitMessage(data []byte) (head headers, body []byte) {
 		line, rest, _ := bytes.Cut(body, newline)
 		name, value, found := bytes.Cut(line, []byte(":"))
 		switch {
-		case len(bytes.TrimSpace(line)) == 0:
+		case len(bytes.TrimRight(line, "\r")) == 0:
 			return head, rest
 		case n == 0 && bytes.HasPrefix(line, []byte("From ")):
-		case last != "" && (line[0] == ' ' || line[0] == '\t'):
-			head[last] += " " + string(bytes.TrimSpace(line))
-		case found && !bytes.ContainsFunc(name, func(r rune) bool { return r > 'z' || !isNameByte(byte(r)) }):
-			last = strings.ToLower(string(name))
+		case n > 0 && (line[0] == ' ' || line[0] == '\t'):
+			head[last] = strings.TrimSpace(head[last] + " " + string(line))
+		case found && !bytes.ContainsFunc(name, func(r rune) bool { return r <= ' ' || r > '~' }):
+			if last = strings.ToLower(string(name)); head[last] != "" {
+				last = ""
+			}
 			head[last] = string(bytes.TrimSpace(value))
 		default:
 			return head, body
@@ -42,27 +44,36 @@ func splitMessage(data []byte) (head headers, body []byte) {
 
 func isMIME(data []byte) bool {
 	head, _ := splitMessage(data)
-	return head["content-type"] != ""
+	return head["content-type"] != "" || head["mime-version"] != ""
 }
 
-func (s *scanner) message(data []byte, role role, at place) {
+var boundaryParameter = lazy(`(?i);\s*boundary\s*=\s*(?:"([^"]*)"|([^;]*))`)
+
+func (s *scanner) message(data []byte, at place) {
 	if s.tooDeep(at) {
 		return
+	}
+	if !bytes.Contains(data, newline) {
+		// Python also ends a line at a lone CR.
+		data = bytes.ReplaceAll(data, []byte("\r"), newline)
 	}
 	head, body := splitMessage(data)
 	s.text(data[:len(data)-len(body)], at.named("headers"))
 	if !strings.HasPrefix(mediaType(head["content-type"]), "multipart/") {
-		s.typed(s.transferDecoded(head, body, at), head["content-type"], role, at.deeper())
+		s.typed(s.transferDecoded(head, body, at), head["content-type"], at.deeper())
 		return
 	}
-	_, params, _ := mime.ParseMediaType(head["content-type"])
-	sections := splitParts(body, params["boundary"])
+	var boundary string
+	if match := boundaryParameter().FindStringSubmatch(head["content-type"]); match != nil {
+		boundary = strings.TrimSpace(match[1] + match[2])
+	}
+	sections := splitParts(body, boundary)
 	if len(sections) == 1 {
 		s.fail(at, "its MIME boundary is missing")
 	}
-	s.part(sections[0], Text, role, at.deeper())
+	s.part(sections[0], Text, at.deeper())
 	for i, section := range sections[1:] {
-		s.message(section, role, at.member(i+1))
+		s.message(section, at.member(i+1))
 	}
 }
 
@@ -101,20 +112,25 @@ func mediaType(contentType string) string {
 	return strings.ToLower(strings.TrimSpace(name))
 }
 
+// declaredFormats are the types that count for more than a part's first line.
+var declaredFormats = map[string]Format{
+	"text/cloud-config":           CloudConfig,
+	"text/cloud-config-archive":   CloudConfigArchive,
+	"text/cloud-config-jsonp":     CloudConfigPatch,
+	"text/cloud-boothook":         Boothook,
+	"text/part-handler":           PartHandler,
+	"text/x-include-url":          Include,
+	"text/x-include-once-url":     Include,
+	"text/x-shellscript-per-boot": perBootShell,
+	nodeadmType:                   NodeConfig,
+}
+
 // typed reads a member of a MIME message or a cloud-config archive, as cloud-init would take its type.
-func (s *scanner) typed(data []byte, contentType string, role role, at place) {
-	var declared Format
-	switch mediaType(contentType) {
-	case vsmpType:
-		s.vsmp, role = true, firstBoot
-	case "text/cloud-config":
-		declared = CloudConfig
-	case "text/cloud-config-archive":
-		declared = CloudConfigArchive
-	case "text/cloud-boothook":
-		declared = Boothook
-	case "text/x-shellscript-per-boot":
-		role = perBoot
+func (s *scanner) typed(data []byte, contentType string, at place) {
+	if mediaType(contentType) == vsmpType {
+		s.note(vsmpPart, at)
+		s.file(data, at)
+		return
 	}
-	s.part(data, declared, role, at)
+	s.part(data, declaredFormats[mediaType(contentType)], at)
 }

@@ -54,6 +54,8 @@ type Report struct {
 	Digest   string
 	Findings []Finding
 	Tokens   []Token
+	// MayRerun is set if a rerun at boot depends on an unknown OS image, or on something that the payload only refers to.
+	MayRerun bool
 	// Err is set if some of the payload could not be read. Findings then covers the rest.
 	Err error
 }
@@ -63,9 +65,10 @@ func (r Report) Has(kind Kind) bool {
 	return slices.ContainsFunc(r.Findings, func(f Finding) bool { return f.Kind == kind })
 }
 
-// Risky reports whether the payload is known to rerun at boot, or to hold a private key or cloud credential.
+// Risky reports whether the payload reruns at boot or holds a private key or
+// cloud credential, or whether one of those cannot be ruled out.
 func (r Report) Risky() bool {
-	return r.Has(RerunsAtBoot) || r.Has(PrivateKey) || r.Has(CloudCredential)
+	return r.Has(RerunsAtBoot) || r.Has(PrivateKey) || r.Has(CloudCredential) || r.MayRerun || r.Err != nil
 }
 
 // Digest returns "sha256:" and the payload's hash in hex.
@@ -74,9 +77,10 @@ func Digest(payload []byte) string {
 	return "sha256:" + hex.EncodeToString(sum[:])
 }
 
-// Inspect reads a payload. runsAtBoot is set where the guest runs it as a script at every boot.
-func Inspect(payload []byte, runsAtBoot bool) Report {
-	s := scan(payload, runsAtBoot)
+// Inspect reads a payload as the guest would.
+func Inspect(payload []byte, guest Guest) Report {
+	s := scan(payload, guest)
 	s.Size, s.Digest = len(payload), Digest(payload)
+	s.MayRerun = s.MayRerun && !s.Has(RerunsAtBoot)
 	return s.Report
 }

@@ -11,57 +11,45 @@ import (
 // scanner collects the report of one payload.
 type scanner struct {
 	Report
-	budget int
-	seen   map[Kind]int
-	// vsmp is set by a text/x-vsmp part, and mentionsVSMP by those words anywhere.
-	vsmp, mentionsVSMP bool
+	budget  int
+	seen    map[Kind]int
+	readers readers
+	// needed says why the payload is needed at boot. mentioned is a type of part that would be, named anywhere.
+	needed    string
+	mentioned *trait
 }
 
-func scan(payload []byte, runsAtBoot bool) *scanner {
-	s := &scanner{budget: MaxUnpacked, seen: map[Kind]int{}}
+func scan(payload []byte, guest Guest) *scanner {
+	s := &scanner{budget: MaxUnpacked, seen: map[Kind]int{}, readers: guest.readers()}
 	var whole place
-	role := firstBoot
-	if runsAtBoot {
-		role = startupScript
-	}
-	s.Format = s.part(s.spend(payload, whole), "", role, whole)
+	s.Format = s.part(s.spend(payload, whole), "", whole)
 	return s
 }
 
-// role says why a part would run at every boot.
-type role string
-
-const (
-	firstBoot     role = ""
-	startupScript role = "startup script without a run-once guard"
-	boothook      role = "boothook"
-	perBoot       role = "per-boot script"
-)
-
 // part reads something that the guest interprets: the payload, or a member of a
 // container. A declared format overrides the one that the content suggests.
-func (s *scanner) part(data []byte, declared Format, role role, at place) Format {
-	s.noteVSMP(data)
+func (s *scanner) part(data []byte, declared Format, at place) Format {
+	s.noteBootType(data, at)
 	format := formatOf(data)
-	if declared != "" && format != Gzip && format != Empty {
+	if declared != "" && format != Gzip && format != Base64 && format != Empty {
 		format = declared
 	}
 	if s.tooDeep(at) {
 		return format
 	}
-	if format == Boothook {
-		role = boothook
-	}
-	if role != firstBoot && format != Gzip && format != MIME && reruns(data) {
-		s.add(RerunsAtBoot, string(role), at)
-	}
 	switch format {
 	case Gzip:
-		return Gzip + "+" + s.part(s.gunzip(data, at), declared, role, at.deeper())
+		return Gzip + "+" + s.part(s.gunzip(data, at), declared, at.deeper())
+	case Base64:
+		return Base64 + "+" + s.part(s.spend(wrappedInBase64(trimStart(data)), at), declared, at.deeper())
 	case MIME:
-		s.message(trimStart(data), role, at)
-	case CloudConfig:
-		s.cloudConfig(data, at)
+		s.message(trimStart(data), at)
+		return format
+	}
+	s.notePart(data, format, at)
+	switch format {
+	case CloudConfig, CloudConfigPatch:
+		s.cloudConfig(data, format, at)
 	case CloudConfigArchive:
 		s.archive(data, at)
 	case Binary:

@@ -20,16 +20,26 @@ var (
 	outputPath = lazy(`(?:(?:^|[^2&>])>>?\s*|\btee\s+(?:-a\s+)?)(?:"([^"]+)"|'([^']+)'|([^\s"'<>|;&]+))`)
 )
 
-// reruns reports whether a script does anything when it is run a second time.
-func reruns(script []byte) bool {
-	for rest := trimStart(script); len(rest) > 0; {
-		if rest[0] != '#' {
-			return !guard().Match(rest) || !bytes.Contains(rest, []byte("touch "+guardFile))
+// firstCommand returns a text from its first line that is no comment. It is nil if the text does nothing.
+func firstCommand(text []byte) []byte {
+	rest := trimStart(text)
+	for bytes.HasPrefix(rest, []byte("#")) {
+		end := bytes.IndexAny(rest, "\r\n")
+		if end < 0 {
+			return nil
 		}
-		_, rest, _ = bytes.Cut(rest, newline)
-		rest = bytes.TrimLeft(rest, blanks)
+		rest = bytes.TrimLeft(rest[end:], blanks)
 	}
-	return false
+	// An empty mapping is the cloud-config that does nothing.
+	if all := bytes.TrimSpace(rest); len(all) == 0 || string(all) == "{}" {
+		return nil
+	}
+	return rest
+}
+
+// isGuarded reports whether commands begin with Gardener's run-once guard, and set it.
+func isGuarded(commands []byte) bool {
+	return guard().Match(commands) && bytes.Contains(commands, []byte("touch "+guardFile))
 }
 
 // layout names the places in a text.

@@ -19,19 +19,22 @@ type signature struct {
 // assigned matches what stands between a setting's name and its value in a shell, JSON, YAML or INI.
 const assigned = `\\?["']?(?:\s*[:=]\s*|[ \t]+)\\?["']?`
 
-func pem(what, label string) signature {
-	// A body must follow, so that a script which only searches for the heading does not count.
-	return signature{PrivateKey, what, "private key", lazy(`-----BEGIN ` + label + `-----(?:-?[^-]){0,160}?[A-Za-z0-9+/]{40}`)}
+// keyNames are the sorts of private key that a finding names. Any other label is not quoted.
+var keyNames = []string{"RSA", "EC", "DSA", "OpenSSH", "PGP", "encrypted"}
+
+// describe names a match of the signature.
+func (sig signature) describe(match []byte) string {
+	for _, name := range keyNames {
+		if sig.kind == PrivateKey && hasPrefixFold(match, "-----BEGIN "+name+" ") {
+			return name + " " + sig.what
+		}
+	}
+	return sig.what
 }
 
 var signatures = []signature{
-	pem("private key", `PRIVATE KEY`),
-	pem("RSA private key", `RSA PRIVATE KEY`),
-	pem("EC private key", `EC PRIVATE KEY`),
-	pem("DSA private key", `DSA PRIVATE KEY`),
-	pem("OpenSSH private key", `OPENSSH PRIVATE KEY`),
-	pem("encrypted private key", `ENCRYPTED PRIVATE KEY`),
-	pem("PGP private key", `PGP PRIVATE KEY BLOCK`),
+	// A body must follow, so that a script which only searches for the heading does not count.
+	{PrivateKey, "private key", "private key", lazy(`----[- ]BEGIN [\w -]{0,40}PRIVATE KEY(?: BLOCK)?[- ]----(?:-?[^-]){0,160}?[A-Za-z0-9+/]{40}`)},
 	{CloudCredential, "AWS access key", "akia", lazy(`AKIA[A-Z0-9]{16}\b`)},
 	{CloudCredential, "AWS temporary access key", "asia", lazy(`ASIA[A-Z0-9]{16}\b`)},
 	{CloudCredential, "AWS secret access key", "secret", lazy(`(?i)secret_?access_?key` + assigned + `[a-z0-9+/]{40}`)},
@@ -76,7 +79,9 @@ func matches(data []byte) iter.Seq2[int, signature] {
 				continue
 			}
 			for _, match := range sig.pattern().FindAllIndex(data, MaxPerKind) {
-				if !yield(match[1]-1, sig) {
+				named := sig
+				named.what = sig.describe(data[match[0]:])
+				if !yield(match[1]-1, named) {
 					return
 				}
 			}
@@ -100,23 +105,11 @@ const (
 	tokenLength   = tokenIDLength + 1 + 16
 )
 
-func isToken(word []byte) bool {
-	if len(word) != tokenLength {
-		return false
-	}
-	for i, c := range word {
-		if i == tokenIDLength && c != '.' || i != tokenIDLength && !isLowerOrDigit(c) {
-			return false
-		}
-	}
-	return true
-}
-
 // tokens yields the offset of each bootstrap token that is no part of a longer word or host name.
 func tokens(data []byte) iter.Seq[int] {
 	return func(yield func(int) bool) {
 		for start := 0; start+tokenLength <= len(data); start++ {
-			if data[start+tokenIDLength] != '.' || !isToken(data[start:start+tokenLength]) {
+			if data[start+tokenIDLength] != '.' || !tokenLike().Match(data[start:start+tokenLength]) {
 				continue
 			}
 			before, after := data[:start], bytes.TrimPrefix(data[start+tokenLength:], []byte("."))
@@ -128,8 +121,8 @@ func tokens(data []byte) iter.Seq[int] {
 	}
 }
 
-func isLowerOrDigit(c byte) bool { return 'a' <= c && c <= 'z' || '0' <= c && c <= '9' }
-
-func isAlphanumeric(c byte) bool { return isLowerOrDigit(c) || 'A' <= c && c <= 'Z' }
+func isAlphanumeric(c byte) bool {
+	return 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9'
+}
 
 func isNameByte(c byte) bool { return isAlphanumeric(c) || c == '.' || c == '-' || c == '_' }

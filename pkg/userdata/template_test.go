@@ -17,7 +17,7 @@ func TestFromTemplate(t *testing.T) {
 		{"no name from an older MCM", token + ",%3C%3CMACHINE_NAME%3E%3E", escaped, true},
 		{"no placeholders", "ls", "ls", true},
 		{"other text", "n=m T=" + token + " m-a", plain, false},
-		{"two different names", "n=m t=" + token + " x-a", plain, false},
+		{"less in the middle", "n=m t=" + token + "-a", plain, false},
 		{"a command in the name's place", token + ",m; reboot", escaped, false},
 		{"something else in the token's place", strings.ToUpper(token) + ",m", escaped, false},
 		{"more at the end", "ls\nreboot", "ls", false},

@@ -6,7 +6,6 @@ import (
 	"encoding/base64"
 	"io"
 	"iter"
-	"strings"
 )
 
 // gunzip returns what can be unpacked within the budget.
@@ -98,9 +97,13 @@ func base64Prefix(data []byte) int {
 	return len(data)
 }
 
-// declaredBase64 decodes content that says it is base64, however it is wrapped.
+var notBase64 = lazy(`[^A-Za-z0-9+/]+`)
+
+// declaredBase64 decodes content that says it is base64. Like cloud-init, it drops characters that do not belong.
 func (s *scanner) declaredBase64(text string, at place) []byte {
-	decoded, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(strings.Join(strings.Fields(text), ""), "="))
+	// It may be a secret that someone forgot to encode.
+	s.secrets([]byte(text), &layout{data: []byte(text), whole: at})
+	decoded, err := base64.RawStdEncoding.DecodeString(notBase64().ReplaceAllString(text, ""))
 	if err != nil {
 		s.fail(at, "it is declared as base64 but is not")
 		s.text([]byte(text), at)

@@ -5,9 +5,14 @@ package audit
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/userdata-scrubber/userdata-scrubber/internal/cluster/view"
 	"github.com/userdata-scrubber/userdata-scrubber/internal/plan"
 	"github.com/userdata-scrubber/userdata-scrubber/internal/report/audit/report"
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/provider"
@@ -20,6 +25,8 @@ type Options struct {
 	Machine string
 	// Pools are names of pools or of MachineDeployments.
 	Pools []string
+	// Providers are those of MachineClasses, in any letter case.
+	Providers []string
 	// Selector is a label selector for Machines.
 	Selector string
 	// Findings keeps the machines that have any of them.
@@ -45,8 +52,7 @@ type Result struct {
 	Cases []*Case
 	// Errors say what could not be read in the clusters, and Notes what was not looked at.
 	Errors, Notes []string
-	// unreadable counts machines before Options.Findings is applied, since any of them might have matched.
-	unreadable int
+	unreadable    int
 }
 
 type auditor struct {
@@ -62,6 +68,9 @@ func Run(ctx context.Context, source *provider.Source, options Options) (*Result
 	if err != nil {
 		return nil, err
 	}
+	if machines, err = a.ofProviders(machines); err != nil {
+		return nil, err
+	}
 	a.Time = source.Clock.Now()
 	for _, m := range machines {
 		a.Cases = append(a.Cases, a.open(m))
@@ -73,13 +82,44 @@ func Run(ctx context.Context, source *provider.Source, options Options) (*Result
 	return &a.Result, nil
 }
 
+// ofProviders keeps a Machine whose class is missing too, since it might be one of theirs.
+func (a *auditor) ofProviders(machines []*view.Machine) ([]*view.Machine, error) {
+	if len(a.Providers) == 0 || !a.source.Classes.Synced() {
+		return machines, nil
+	}
+	known := sets.New[string]()
+	for _, driver := range a.source.Drivers {
+		known.Insert(driver.Provider())
+	}
+	for _, class := range a.source.Classes.All() {
+		known.Insert(class.Provider)
+	}
+	for _, typed := range a.Providers {
+		if _, err := report.Parse(typed, sets.List(known)); err != nil {
+			return nil, fmt.Errorf("--provider: %w", err)
+		}
+	}
+	return slices.DeleteFunc(machines, func(m *view.Machine) bool {
+		class := a.source.Class(m)
+		return class != nil && !slices.ContainsFunc(a.Providers, func(typed string) bool { return sameName(typed, strings.TrimSpace(class.Provider)) })
+	}), nil
+}
+
+// narrow counts what is unknown before it applies Options.Findings, since any such machine might have matched.
 func (a *auditor) narrow() {
+	caveats := map[report.Caveat]int{}
 	a.Cases = slices.DeleteFunc(a.Cases, func(c *Case) bool {
 		if c.Row.Has(report.Unreadable) {
 			a.unreadable++
 		}
+		for _, caveat := range c.Row.Caveats {
+			caveats[caveat]++
+		}
 		return len(a.Findings) > 0 && !slices.ContainsFunc(a.Findings, c.Row.Has)
 	})
+	for _, caveat := range slices.Sorted(maps.Keys(caveats)) {
+		a.Notes = append(a.Notes, fmt.Sprintf("%s, for %d of the machines: %s", caveat, caveats[caveat], caveat.Text()))
+	}
 }
 
 // Report returns the result in the form that is printed.

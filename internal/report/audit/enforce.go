@@ -22,7 +22,7 @@ func (a *auditor) judge(ctx context.Context) {
 	}
 	for _, c := range a.Cases {
 		c.Input.Fleet = fleet
-		c.Row.Enforce = c.enforce()
+		c.Row.Enforce = c.enforce(a.Thorough)
 		if c.Row.Enforce.Action == report.Restart && c.Input.Node != nil {
 			nodes = append(nodes, c.Input.Node.Name)
 		}
@@ -40,7 +40,7 @@ func (a *auditor) judge(ctx context.Context) {
 	for _, c := range a.Cases {
 		if forecast, surveyed := forecasts[c.Input.Machine.Node]; surveyed && c.Row.Enforce.Action == report.Restart {
 			c.Input.Drain = &forecast
-			c.Row.Enforce = c.enforce()
+			c.Row.Enforce = c.enforce(a.Thorough)
 			c.Row.Enforce.Evictions = &forecast.Pods
 		}
 	}
@@ -55,9 +55,15 @@ var actions = map[plan.Action]report.Enforce{
 		"The node would be drained, and the VM stopped, overwritten and started.")},
 }
 
+// ruledOut are the recorded reasons that only a thorough audit would find for itself, with what each prevents.
+var ruledOut = map[record.Reason]plan.Action{record.NoGuestAgent: plan.Wipe, record.StopProtected: plan.Restart, record.MayNotStart: plan.Restart}
+
 // enforce asks the plan as if the mode were enforce, and the other settings as they are.
-func (c *Case) enforce() report.Enforce {
+func (c *Case) enforce(thorough bool) report.Enforce {
 	method, outcome := plan.IfEnforced(c.Input)
+	if !thorough && method == ruledOut[c.Row.Reason] {
+		method, outcome = plan.Leave, c.Row.Outcome
+	}
 	result := actions[method]
 	result.Outcome = cmp.Or(outcome, result.Outcome)
 	return result

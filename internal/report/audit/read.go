@@ -8,6 +8,7 @@ import (
 
 	"github.com/userdata-scrubber/userdata-scrubber/internal/cluster/view"
 	"github.com/userdata-scrubber/userdata-scrubber/internal/plan"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/record"
 	"github.com/userdata-scrubber/userdata-scrubber/internal/report/audit/report"
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/cloud"
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/provider"
@@ -53,8 +54,8 @@ func (a *auditor) readVMs(ctx context.Context) {
 
 func (a *auditor) observe(ctx context.Context, e errand, instance cloud.Instance) error {
 	vm := instance.VM()
-	e.Input.VM = plan.Observe(vm, e.connection.Template)
-	e.describe(vm)
+	e.Input.VM = plan.Observe(vm, e.connection.Template, e.Input.Node)
+	e.describe(vm, e.connection.Template)
 	if !a.Thorough {
 		return nil
 	}
@@ -63,18 +64,20 @@ func (a *auditor) observe(ctx context.Context, e errand, instance cloud.Instance
 
 // batches groups the machines by cloud client, and marks those that have none.
 func (a *auditor) batches(ctx context.Context) [][]errand {
-	byClass := map[*view.Class][]*Case{}
+	byClass, driverless := map[*view.Class][]*Case{}, map[*view.Class][]*Case{}
 	for _, c := range a.Cases {
-		switch m := c.Input.Machine; {
+		switch m, class := c.Input.Machine, a.source.Class(c.Input.Machine); {
+		case c.Input.Unusable.Reason == record.UnsupportedProvider:
+			driverless[class] = append(driverless[class], c)
 		case !c.Input.Unusable.IsZero():
 			c.Row.Add(report.Detail{Finding: report.Unreadable, What: c.Input.Unusable.Message})
 		case m.ProviderID == "":
 			c.Row.Add(report.Detail{Finding: report.Unreadable, What: "the Machine has no provider ID yet"})
 		default:
-			class := a.source.Class(m)
 			byClass[class] = append(byClass[class], c)
 		}
 	}
+	a.readClasses(ctx, driverless)
 	classes := slices.Collect(maps.Keys(byClass))
 	byClient := map[cloud.Client][]errand{}
 	var mu sync.Mutex
@@ -91,6 +94,21 @@ func (a *auditor) batches(ctx context.Context) [][]errand {
 		}
 	})
 	return slices.Collect(maps.Values(byClient))
+}
+
+// readClasses describes machines whose provider has no driver by their class's payload.
+func (a *auditor) readClasses(ctx context.Context, byClass map[*view.Class][]*Case) {
+	classes := slices.Collect(maps.Keys(byClass))
+	cloud.Each(len(classes), func(i int) {
+		template, err := a.source.Template(ctx, classes[i])
+		for _, c := range byClass[classes[i]] {
+			if err != nil {
+				c.Row.Add(report.Detail{Finding: report.Unreadable, What: err.Error()})
+			} else {
+				c.describeClass(template)
+			}
+		}
+	})
 }
 
 func (c *Case) readFailed(err error) {

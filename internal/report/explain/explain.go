@@ -78,8 +78,8 @@ func (e explanation) userdata() {
 	for _, slot := range row.Slots {
 		e.out.Row(slot.Name, strings.TrimSuffix(fmt.Sprintf("%s, %d bytes, %s", slot.Format, *slot.Size, slot.Digest), ", "))
 	}
-	if row.CustomData != "" {
-		e.out.Row("customData", row.CustomData+": the cloud does not return it")
+	for _, caveat := range row.Caveats {
+		e.out.Row(string(caveat), caveat.Text())
 	}
 	for _, detail := range row.Details {
 		e.out.Row(string(detail.Finding), detail.String())

@@ -3,6 +3,7 @@ package report
 import (
 	"bufio"
 	"encoding/csv"
+	"strconv"
 	"strings"
 
 	"github.com/userdata-scrubber/userdata-scrubber/internal/report/terminal"
@@ -19,7 +20,7 @@ var csvColumns = []struct {
 	{"node", func(m *Machine) string { return m.Node }},
 	{"nodeChecks", func(m *Machine) string { return string(m.NodeChecks) }},
 	{"format", func(m *Machine) string { return string(m.Format) }},
-	{"size", func(m *Machine) string { return number(m.Size, "") }},
+	{"size", func(m *Machine) string { return optional(m.Size, "") }},
 	{"digest", func(m *Machine) string { return m.Digest }},
 	{"customData", func(m *Machine) string { return m.CustomData }},
 	{"mode", func(m *Machine) string { return m.Mode }},
@@ -28,15 +29,28 @@ var csvColumns = []struct {
 	{"enforce", func(m *Machine) string { return string(m.Enforce.Action) }},
 	{"enforceReason", func(m *Machine) string { return string(m.Enforce.Reason) }},
 	{"enforceMessage", func(m *Machine) string { return m.Enforce.Message }},
-	{"evictions", func(m *Machine) string { return number(m.Enforce.Evictions, "") }},
+	{"evictions", func(m *Machine) string { return optional(m.Enforce.Evictions, "") }},
 	{"findings", func(m *Machine) string { return strings.Join(Names(m.Findings), " ") }},
 	{"details", func(m *Machine) string { return strings.Join(m.detailLines(), " | ") }},
+	{"providerID", func(m *Machine) string { return m.ProviderID }},
+	{"ageSeconds", func(m *Machine) string { return strconv.Itoa(m.AgeSeconds) }},
+	{"osImage", func(m *Machine) string { return m.OSImage }},
+	{"source", func(m *Machine) string { return string(m.Source) }},
+	{"outdated", func(m *Machine) string { return optional(m.Outdated, "") }},
+	{"caveats", func(m *Machine) string { return strings.Join(m.caveatLines(), " | ") }},
 }
 
 func (m *Machine) detailLines() []string {
 	lines := make([]string, len(m.Details))
 	for i, detail := range m.Details {
 		lines[i] = string(detail.Finding) + ": " + detail.String()
+	}
+	return lines
+}
+
+func (m *Machine) caveatLines() (lines []string) {
+	for _, caveat := range m.Caveats {
+		lines = append(lines, string(caveat)+": "+caveat.Text())
 	}
 	return lines
 }

@@ -50,7 +50,8 @@ func (r *Report) writeHTML(w *bufio.Writer) {
 <title>Userdata audit</title>
 `, sourceHash(pageStyle), sourceHash(pageScript))
 	_, _ = w.WriteString("<style>" + pageStyle + "</style>\n<script>" + pageScript + "</script>\n</head><body>\n")
-	p.put("<header><h1>Userdata audit</h1><time>%s</time></header>\n<p>%s</p>\n", r.Time.Format(time.RFC3339), r.headline())
+	exposure, effort := r.headline()
+	p.put("<header><h1>Userdata audit</h1><time>%s</time></header>\n<p>%s<br>%s</p>\n", r.Time.Format(time.RFC3339), exposure, effort)
 	for _, text := range r.Errors {
 		p.put("<p class=\"remark reruns\"><b>Incomplete:</b> %s</p>\n", text)
 	}
@@ -74,13 +75,13 @@ func (p page) pools(pools []Pool) {
 		p.put(`<span><i class="%s"></i>%s</span>`, look.class, look.label)
 	}
 	p.put(`</p><div class="pools"><table><thead><tr><th>Pool<th class="bar">Exposure`)
-	p.put("<th class=n>Machines<th class=n>Rerun at boot<th class=n>Live writes<th class=n>Restarts<th class=n>Pods evicted</thead><tbody>\n")
+	p.put("<th class=n>Machines<th class=n>Rerun at boot<th class=n>Of those, outdated<th class=n>Live writes<th class=n>Restarts<th class=n>Pods evicted</thead><tbody>\n")
 	for i := range pools {
 		pool := &pools[i]
 		p.put(`<tr><td><button value="%s">%s</button><small>%s</small><td>`, pool.Namespace+"/"+pool.Name, dash(pool.Name), pool.Namespace)
 		p.bar(pool)
-		for _, n := range []*int{&pool.Machines, &pool.RerunsAtBoot, &pool.Live, &pool.Restarts, pool.Evictions} {
-			p.put("<td class=n>%s", number(n, Unknown))
+		for _, n := range []*int{&pool.Machines, &pool.RerunsAtBoot, &pool.OutdatedReruns, &pool.Live, &pool.Restarts, pool.Evictions} {
+			p.put("<td class=n>%s", optional(n, Unknown))
 		}
 		p.put("</tr>\n")
 	}
@@ -102,7 +103,7 @@ func (p page) bar(pool *Pool) {
 	for exposure, look := range exposureLooks {
 		if width := widths[exposure]; width > 0 {
 			p.put(`<rect class="%s" x="%s" width="%s" height="1"><title>%s %s</title></rect>`,
-				look.class, strconv.Itoa(x), strconv.Itoa(width), number(pool.count(Exposure(exposure)), ""), look.label)
+				look.class, strconv.Itoa(x), strconv.Itoa(width), optional(pool.count(Exposure(exposure)), ""), look.label)
 			x += width
 		}
 	}
@@ -131,9 +132,9 @@ func (p page) machine(m *Machine) {
 	p.put(`<tr class="%s" data-pool="%s" data-findings="%s">`,
 		exposureLooks[m.Exposure()].class, m.Namespace+"/"+m.Pool, strings.Join(Names(m.Findings), " "))
 	const cell = `<td title="%s">%s <small>%s</small> `
-	p.put(cell, "", m.Name, m.Namespace)
+	p.put(cell, m.ProviderID, m.Name, m.Namespace+", age "+m.age())
 	p.put(cell, "", dash(m.Pool), m.Provider)
-	p.put(cell, "", dash(m.Node), "checks "+string(m.NodeChecks))
+	p.put(cell, "", dash(m.Node), strings.TrimPrefix(m.OSImage+", checks "+string(m.NodeChecks), ", "))
 	size, evictions := "", ""
 	if m.Size != nil {
 		size = plural(*m.Size, "byte") + ", " + m.shortDigest()
@@ -141,15 +142,21 @@ func (p page) machine(m *Machine) {
 	if m.Enforce.Evictions != nil {
 		evictions = "evicts " + plural(*m.Enforce.Evictions, "pod")
 	}
-	p.put(cell, m.Digest, string(m.Format), size)
+	format := string(m.Format)
+	if m.Source == FromClass {
+		format += ", from the class"
+	} else if m.Outdated != nil && *m.Outdated {
+		format += ", outdated"
+	}
+	p.put(cell, m.Digest, format, size)
 	p.put(cell, m.Message, dash(string(m.State)), strings.TrimPrefix(string(m.Reason)+", mode "+m.Mode, ", "))
 	p.put(cell, m.Enforce.Message, m.Enforce.String(), evictions)
 	p.put("<td>")
 	for _, detail := range m.Details {
 		p.put("<div><b>%s</b> %s</div> ", string(detail.Finding), detail.String())
 	}
-	if m.CustomData != "" {
-		p.put("<div>customData: %s</div>", m.CustomData)
+	for _, caveat := range m.Caveats {
+		p.put(`<small title="%s">%s</small> `, caveat.Text(), string(caveat))
 	}
 	if m.Exposure() == Clear {
 		p.put("none")

@@ -17,13 +17,14 @@ type Output string
 // The outputs.
 const (
 	Table Output = "table"
+	Wide  Output = "wide"
 	JSON  Output = "json"
 	CSV   Output = "csv"
 	HTML  Output = "html"
 )
 
 // Outputs lists them all.
-var Outputs = []Output{Table, JSON, CSV, HTML}
+var Outputs = []Output{Table, Wide, JSON, CSV, HTML}
 
 // Parse returns the choice that text names, in any letter case.
 func Parse[T ~string](text string, choices []T) (T, error) {
@@ -40,8 +41,8 @@ func (r *Report) Write(to io.Writer, output Output) error {
 	// The buffer keeps the first failed write for Flush, so the forms need not check each one.
 	w := bufio.NewWriter(to)
 	switch output {
-	case Table:
-		r.writeTable(w)
+	case Table, Wide:
+		r.writeTable(w, output == Wide)
 	case CSV:
 		r.writeCSV(w)
 	case HTML:

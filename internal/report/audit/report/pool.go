@@ -2,6 +2,7 @@ package report
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strconv"
 )
@@ -12,11 +13,13 @@ type Pool struct {
 	Name         string `json:"pool"`
 	Machines     int    `json:"machines"`
 	RerunsAtBoot int    `json:"rerunsAtBoot"`
-	Exposed      int    `json:"exposed"`
-	Unknown      int    `json:"unknown"`
-	Clear        int    `json:"clear"`
-	Live         int    `json:"live"`
-	Restarts     int    `json:"restarts"`
+	// OutdatedReruns is the part of RerunsAtBoot whose script is not the class's current one.
+	OutdatedReruns int `json:"outdatedReruns"`
+	Exposed        int `json:"exposed"`
+	Unknown        int `json:"unknown"`
+	Clear          int `json:"clear"`
+	Live           int `json:"live"`
+	Restarts       int `json:"restarts"`
 	// Evictions is nil if the pods of any of the restarts cannot be seen.
 	Evictions *int `json:"evictions"`
 }
@@ -28,6 +31,9 @@ func (p *Pool) count(exposure Exposure) *int {
 func (p *Pool) add(m *Machine) {
 	p.Machines++
 	*p.count(m.Exposure())++
+	if m.rerunsOutdated() {
+		p.OutdatedReruns++
+	}
 	if m.Enforce.Action == Live {
 		p.Live++
 	}
@@ -54,7 +60,7 @@ func poolsOf(machines []Machine) []Pool {
 		pools[index[key]].add(m)
 	}
 	slices.SortFunc(pools, func(a, b Pool) int {
-		return cmp.Or(b.RerunsAtBoot-a.RerunsAtBoot, cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+		return cmp.Or(b.OutdatedReruns-a.OutdatedReruns, b.RerunsAtBoot-a.RerunsAtBoot, cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 	})
 	return pools
 }
@@ -68,12 +74,12 @@ func (r *Report) total() Pool {
 	return total
 }
 
-// number returns n in digits, or the word given for a missing one.
-func number(n *int, missing string) string {
-	if n == nil {
+// optional prints a value, or the word given for a missing one.
+func optional[T int | bool](value *T, missing string) string {
+	if value == nil {
 		return missing
 	}
-	return strconv.Itoa(*n)
+	return fmt.Sprint(*value)
 }
 
 func plural(n int, noun string) string {
@@ -84,13 +90,13 @@ func plural(n int, noun string) string {
 }
 
 // headline is the report in two sentences.
-func (r *Report) headline() string {
+func (r *Report) headline() (exposure, effort string) {
 	t := r.total()
-	text := plural(t.Machines, "machine") + ": " + strconv.Itoa(t.RerunsAtBoot) + " would rerun userdata at boot, " +
-		strconv.Itoa(t.Exposed) + " with other findings, " + strconv.Itoa(t.Unknown) + " unknown, " + strconv.Itoa(t.Clear) + " clear. " +
-		"Enforcing takes " + plural(t.Live, "live write") + " and " + plural(t.Restarts, "restart")
+	exposure = fmt.Sprintf("%s: %d would rerun userdata at boot (%d outdated), %d with other findings, %d unknown, %d clear.",
+		plural(t.Machines, "machine"), t.RerunsAtBoot, t.OutdatedReruns, t.Exposed, t.Unknown, t.Clear)
+	effort = "Enforcing takes " + plural(t.Live, "live write") + " and " + plural(t.Restarts, "restart")
 	if t.Restarts > 0 && t.Evictions != nil {
-		text += ", which would evict " + plural(*t.Evictions, "pod")
+		effort += ", which would evict " + plural(*t.Evictions, "pod")
 	}
-	return text + "."
+	return exposure, effort + "."
 }

@@ -1,4 +1,4 @@
-// Package report is what an audit found, and the four forms in which it is
+// Package report is what an audit found, and the forms in which it is
 // printed. It knows nothing of clusters or clouds.
 package report
 
@@ -51,17 +51,47 @@ func (d Detail) String() string {
 	return d.What + " (" + d.Place + ")"
 }
 
+// Source is where a payload was read.
+type Source string
+
+// The sources.
+const (
+	FromVM    Source = "vm"
+	FromClass Source = "class"
+)
+
+// Caveat is something that could not be known of a machine, which is therefore never clear.
+type Caveat string
+
+// The caveats.
+const (
+	ClassOnly    Caveat = "ClassOnly"
+	RerunUnknown Caveat = "RerunUnknown"
+)
+
+var caveatTexts = map[Caveat]string{
+	ClassOnly:    "The VM's own copy cannot be read, so the findings come from the class's Secret. The VM's copy may be older.",
+	RerunUnknown: "Whether the userdata reruns at boot depends on an OS image that is not known, or on something that it only refers to.",
+}
+
+// Text says what the caveat means.
+func (c Caveat) Text() string { return caveatTexts[c] }
+
 // Payload describes userdata without quoting it. Size is nil where it is unknown.
 type Payload struct {
 	Format userdata.Format `json:"format"`
 	Size   *int            `json:"size"`
 	Digest string          `json:"digest"`
+	Source Source          `json:"source"`
+	// Outdated is set if the payload is not the class's current one. It is nil where they cannot be compared.
+	Outdated *bool `json:"outdated"`
 }
 
 // Slot is one of the places in which a VM holds userdata.
 type Slot struct {
 	Name string `json:"name"`
 	Payload
+	Reruns bool `json:"rerunsAtBoot"`
 }
 
 // Action is how `mode: enforce` would scrub a machine.
@@ -103,12 +133,16 @@ const (
 
 // Machine is one row of the report.
 type Machine struct {
-	Name      string `json:"machine"`
-	Namespace string `json:"namespace"`
-	Pool      string `json:"pool"`
-	Provider  string `json:"provider"`
-	Node      string `json:"node"`
-	Mode      string `json:"mode"`
+	Name       string `json:"machine"`
+	Namespace  string `json:"namespace"`
+	Pool       string `json:"pool"`
+	Provider   string `json:"provider"`
+	ProviderID string `json:"providerID"`
+	// AgeSeconds is the Machine's age at the time of the report.
+	AgeSeconds int    `json:"ageSeconds"`
+	Node       string `json:"node"`
+	OSImage    string `json:"osImage"`
+	Mode       string `json:"mode"`
 	// Outcome is as recorded on the Machine, and empty if nothing is.
 	record.Outcome
 	// Payload is that of the slot which matters most.
@@ -120,6 +154,7 @@ type Machine struct {
 	Enforce    Enforce    `json:"enforce"`
 	Findings   []Finding  `json:"findings"`
 	Details    []Detail   `json:"details"`
+	Caveats    []Caveat   `json:"caveats"`
 }
 
 // Add notes a finding.
@@ -154,27 +189,34 @@ func (m *Machine) Exposure() Exposure {
 		return Reruns
 	case slices.ContainsFunc(m.Findings, func(f Finding) bool { return f != Unreadable }):
 		return Exposed
-	case m.Has(Unreadable) || m.CustomData != "":
+	case m.Has(Unreadable) || len(m.Caveats) > 0:
 		return Uncertain
 	}
 	return Clear
 }
 
-// verdict is the findings in words.
-func (m *Machine) verdict() string {
-	words := Names(m.Findings)
-	if m.CustomData != "" {
-		words = append(words, "customData:"+m.CustomData)
-	}
-	return cmp.Or(strings.Join(words, ","), "none")
+func (m *Machine) rerunsOutdated() bool {
+	return slices.ContainsFunc(m.Slots, func(slot Slot) bool { return slot.Reruns && slot.Outdated != nil && *slot.Outdated })
 }
 
-// recorded is the recorded state in words.
-func (m *Machine) recorded() string {
-	if m.State == "" {
-		return "-"
+// rank puts first the machines at which a reboot would put an old configuration back.
+func (m *Machine) rank() int {
+	if m.rerunsOutdated() {
+		return -1
 	}
-	return string(m.State) + "/" + string(m.Reason)
+	return int(m.Exposure())
+}
+
+// verdict is the findings in words, and in brackets what qualifies them.
+func (m *Machine) verdict() string {
+	text, remarks := strings.Join(Names(m.Findings), ","), Names(m.Caveats)
+	if m.rerunsOutdated() {
+		remarks = append(remarks, "outdated")
+	}
+	if len(remarks) == 0 {
+		return cmp.Or(text, "none")
+	}
+	return cmp.Or(text, Unknown) + " (" + strings.Join(remarks, ",") + ")"
 }
 
 // Names returns typed words as strings.
@@ -202,10 +244,10 @@ type Report struct {
 func New(now time.Time, machines []Machine, errs, notes []string) *Report {
 	for i := range machines {
 		m := &machines[i]
-		m.Slots, m.Findings, m.Details = listOf(m.Slots), listOf(m.Findings), listOf(m.Details)
+		m.Slots, m.Findings, m.Details, m.Caveats = listOf(m.Slots), listOf(m.Findings), listOf(m.Details), listOf(m.Caveats)
 	}
 	slices.SortFunc(machines, func(a, b Machine) int {
-		return cmp.Or(cmp.Compare(a.Exposure(), b.Exposure()),
+		return cmp.Or(cmp.Compare(a.rank(), b.rank()),
 			cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Pool, b.Pool), cmp.Compare(a.Name, b.Name))
 	})
 	return &Report{
@@ -222,7 +264,7 @@ func listOf[T any](items []T) []T {
 	return items
 }
 
-// HasFindings reports whether any machine has a finding.
-func (r *Report) HasFindings() bool {
-	return slices.ContainsFunc(r.Machines, func(m Machine) bool { return len(m.Findings) > 0 })
+// HasAny reports whether any machine has one of the findings.
+func (r *Report) HasAny(findings []Finding) bool {
+	return slices.ContainsFunc(r.Machines, func(m Machine) bool { return slices.ContainsFunc(findings, m.Has) })
 }

@@ -42,7 +42,7 @@ func fleet(n int) *Report {
 			machine(name, "gcp", Enforce{Action: Live}, PrivateKey, RerunsAtBoot),
 		}[i%5]
 		if m.Pool == "azure" {
-			m.CustomData = Unknown
+			m.CustomData, m.Source, m.Caveats = Unknown, FromClass, []Caveat{ClassOnly}
 		}
 		machines = append(machines, m)
 	}
@@ -64,7 +64,7 @@ func TestMachinesInDangerComeFirstAndUnknownOnesAreNotClear(t *testing.T) {
 	for _, m := range r.Machines {
 		got = append(got, m.Name+" "+m.verdict())
 	}
-	want := []string{"m4 RerunsAtBoot,PrivateKey", "m2 BootstrapToken", "m3 Unreadable", "m1 customData:unknown", "m0 none"}
+	want := []string{"m4 RerunsAtBoot,PrivateKey", "m2 BootstrapToken", "m3 Unreadable", "m1 unknown (ClassOnly)", "m0 none"}
 	if !slices.Equal(got, want) {
 		t.Errorf("got %q", got)
 	}
@@ -87,9 +87,10 @@ func TestAPoolSumsItsRestartsAndEvictions(t *testing.T) {
 func TestEachOutputHoldsTheReport(t *testing.T) {
 	for output, wants := range map[Output][]string{
 		Table: {"restart (Paused)", "something (userData, /var/lib/file)", "1 live write and 2 restarts, which would evict 7 pods."},
+		Wide:  {"node-m4", "PROVIDER-ID"},
 		JSON:  {`"version": 1`, `"machine": "m4"`, `"findings": []`, `"customData": "unknown"`, `"evictions": 7`},
-		CSV:   {"namespace,machine,pool,", ",live,,,,RerunsAtBoot PrivateKey,"},
-		HTML:  {`<rect class="exposed" x="0" width="1"`, `data-findings="RerunsAtBoot PrivateKey"`, "customData: unknown"},
+		CSV:   {"namespace,machine,pool,", ",live,,,,RerunsAtBoot PrivateKey,", ",class,,\"ClassOnly: "},
+		HTML:  {`<rect class="exposed" x="0" width="1"`, `data-findings="RerunsAtBoot PrivateKey"`, "shell, from the class", "may be older"},
 	} {
 		text := printed(t, fleet(5), output)
 		for _, want := range wants {
@@ -131,7 +132,7 @@ func TestParseTakesAnyCaseAndListsTheChoices(t *testing.T) {
 	if got, err := Parse(" rerunsatboot ", Findings); got != RerunsAtBoot || err != nil {
 		t.Errorf("got %q, %v", got, err)
 	}
-	if _, err := Parse("yaml", Outputs); err == nil || !strings.Contains(err.Error(), "table, json, csv, html") {
+	if _, err := Parse("yaml", Outputs); err == nil || !strings.Contains(err.Error(), "table, wide, json, csv, html") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -139,7 +140,7 @@ func TestParseTakesAnyCaseAndListsTheChoices(t *testing.T) {
 // withText puts one text wherever a cluster's user or a cloud can.
 func withText(text string) *Report {
 	outcome := record.Outcome{State: record.State(text), Reason: record.Reason(text), Message: text}
-	m := Machine{Name: text, Namespace: text, Pool: text, Provider: text, Node: text, Mode: text, Outcome: outcome, Enforce: Enforce{Outcome: outcome}}
+	m := Machine{Name: text, Namespace: text, Pool: text, Provider: text, Node: text, ProviderID: text, OSImage: text, Mode: text, Outcome: outcome, Enforce: Enforce{Outcome: outcome}}
 	m.Add(Detail{Finding: Unreadable, What: text, Place: text})
 	return New(time.Time{}, []Machine{m}, []string{text}, []string{text})
 }
@@ -157,7 +158,9 @@ func FuzzOthersTextStaysText(f *testing.F) {
 		r, plain := withText("x"+text), withText("x")
 		for _, output := range Outputs {
 			got, want := printed(t, r, output), printed(t, plain, output)
-			if strings.ContainsFunc(got, func(r rune) bool { return r != '\n' && !unicode.IsPrint(r) }) || strings.Count(got, "\n") != strings.Count(want, "\n") {
+			// The narrow table wraps long text.
+			addsLines := output != Table && strings.Count(got, "\n") != strings.Count(want, "\n")
+			if addsLines || strings.ContainsFunc(got, func(r rune) bool { return r != '\n' && !unicode.IsPrint(r) }) {
 				t.Errorf("%s passes a control character on: %q", output, got)
 			}
 			for _, mark := range []string{"<", ">", `"`} {

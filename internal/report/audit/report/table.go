@@ -3,42 +3,67 @@ package report
 import (
 	"bufio"
 	"cmp"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
-	"github.com/userdata-scrubber/userdata-scrubber/internal/report/terminal"
+	"k8s.io/apimachinery/pkg/util/duration"
 )
 
-func (r *Report) writeTable(w *bufio.Writer) {
-	t := terminal.NewTable(w)
-	defer t.Flush()
-	if len(r.Machines) == 0 {
-		t.Row("No machines match.")
-	} else {
-		r.machineRows(t)
-		r.detailRows(t)
-		r.poolRows(t)
-		t.Row()
-		t.Row(r.headline())
+const tableWidth = 120
+
+// writeTable fits tableWidth unless it is wide.
+func (r *Report) writeTable(w *bufio.Writer, wide bool) {
+	limit := tableWidth
+	if wide {
+		limit = math.MaxInt
+	}
+	text := [][]string{{"No machines match."}}
+	if len(r.Machines) > 0 {
+		for _, rows := range [][][]string{r.machineRows(wide), r.detailRows(wide), r.poolRows(wide)} {
+			if len(rows) > 1 {
+				writeFitted(w, limit, rows...)
+				_ = w.WriteByte('\n')
+			}
+		}
+		exposure, effort := r.headline()
+		text = [][]string{{exposure}, {effort}}
 	}
 	for _, note := range r.Notes {
-		t.Row("Note: " + note)
+		text = append(text, []string{"Note: " + note})
 	}
+	writeFitted(w, limit, text...)
 }
 
-func (r *Report) machineRows(t terminal.Table) {
-	// Real names make a row wider than most terminals, so what matters comes first.
-	t.Row("NAMESPACE", "MACHINE", "POOL", "FINDINGS", "ENFORCE", "STATE", "PROVIDER", "FORMAT", "BYTES", "DIGEST", "CHECKS", "NODE")
+func (r *Report) spansNamespaces() bool {
+	return slices.ContainsFunc(r.Pools, func(p Pool) bool { return p.Namespace != r.Pools[0].Namespace })
+}
+
+func (r *Report) machineRows(wide bool) [][]string {
+	rows := [][]string{{"NAMESPACE", "MACHINE", "FINDINGS", "ENFORCE", "STATE"}}
+	if wide {
+		rows[0] = append(rows[0], "REASON", "POOL", "PROVIDER", "AGE", "SOURCE", "FORMAT", "BYTES", "DIGEST", "CHECKS", "NODE", "PROVIDER-ID", "OS-IMAGE")
+	}
 	for i := range r.Machines {
 		m := &r.Machines[i]
-		t.Row(m.Namespace, m.Name, dash(m.Pool), m.verdict(), m.Enforce.String(), m.recorded(), dash(m.Provider),
-			string(m.Format), number(m.Size, "-"), m.shortDigest(), string(m.NodeChecks), dash(m.Node))
+		row := []string{m.Namespace, m.Name, m.verdict(), m.Enforce.String(), dash(string(m.State))}
+		if wide {
+			row = append(row, dash(string(m.Reason)), dash(m.Pool), dash(m.Provider), m.age(), dash(string(m.Source)), string(m.Format),
+				optional(m.Size, "-"), m.shortDigest(), string(m.NodeChecks), dash(m.Node), dash(m.ProviderID), dash(m.OSImage))
+		}
+		rows = append(rows, row)
 	}
+	// Gardener begins each Machine's name with its namespace.
+	if !wide && (!r.spansNamespaces() || !slices.ContainsFunc(r.Machines, func(m Machine) bool { return !strings.HasPrefix(m.Name, m.Namespace) })) {
+		dropColumn(rows, 0)
+	}
+	return rows
 }
 
 // detailRows lists each detail once, since a pool's machines share their userdata.
-func (r *Report) detailRows(t terminal.Table) {
+func (r *Report) detailRows(wide bool) [][]string {
 	var details []Detail
 	machines := map[Detail][]string{}
 	for i := range r.Machines {
@@ -49,31 +74,44 @@ func (r *Report) detailRows(t terminal.Table) {
 			machines[detail] = append(machines[detail], r.Machines[i].Name)
 		}
 	}
-	if len(details) == 0 {
-		return
-	}
 	slices.SortStableFunc(details, func(a, b Detail) int { return byRank(a.Finding, b.Finding) })
-	t.Row()
-	t.Row("FINDING", "MACHINES", "DETAIL")
+	rows := [][]string{{"FINDING", "MACHINES", "FIRST", "DETAIL"}}
 	for _, detail := range details {
-		who := machines[detail][0]
-		if others := len(machines[detail]) - 1; others > 0 {
-			who += " and " + strconv.Itoa(others) + " more"
+		rows = append(rows, []string{string(detail.Finding), strconv.Itoa(len(machines[detail])), machines[detail][0], detail.String()})
+	}
+	if !wide {
+		dropColumn(rows, 2)
+	}
+	return rows
+}
+
+func (r *Report) poolRows(wide bool) [][]string {
+	rows := [][]string{{"NAMESPACE", "POOL", "MACHINES", "RERUN", "OUTDATED", "EXPOSED", "UNKNOWN", "CLEAR", "LIVE", "RESTARTS", "EVICTIONS"}}
+	for _, p := range r.Pools {
+		row := []string{p.Namespace, dash(p.Name)}
+		for _, n := range []*int{&p.Machines, &p.RerunsAtBoot, &p.OutdatedReruns, &p.Exposed, &p.Unknown, &p.Clear, &p.Live, &p.Restarts, p.Evictions} {
+			row = append(row, optional(n, Unknown))
 		}
-		t.Row(string(detail.Finding), who, detail.String())
+		rows = append(rows, row)
+	}
+	switch {
+	case wide:
+	case r.spansNamespaces(): // and so has no target cluster to count evictions in
+		dropColumn(rows, len(rows[0])-1)
+	default:
+		dropColumn(rows, 0)
+	}
+	return rows
+}
+
+func dropColumn(rows [][]string, column int) {
+	for i := range rows {
+		rows[i] = slices.Delete(rows[i], column, column+1)
 	}
 }
 
-func (r *Report) poolRows(t terminal.Table) {
-	t.Row()
-	t.Row("NAMESPACE", "POOL", "MACHINES", "RERUN", "EXPOSED", "UNKNOWN", "CLEAR", "LIVE", "RESTARTS", "EVICTIONS")
-	for _, p := range r.Pools {
-		cells := []string{p.Namespace, dash(p.Name)}
-		for _, n := range []*int{&p.Machines, &p.RerunsAtBoot, &p.Exposed, &p.Unknown, &p.Clear, &p.Live, &p.Restarts, p.Evictions} {
-			cells = append(cells, number(n, Unknown))
-		}
-		t.Row(cells...)
-	}
+func (m *Machine) age() string {
+	return duration.HumanDuration(time.Duration(m.AgeSeconds) * time.Second)
 }
 
 func (p Payload) shortDigest() string {
