@@ -59,7 +59,7 @@ The exit status is 0; or 1 if --fail-on or --fail-on-findings meets a finding; o
 	flags.StringSliceVar(&f.failOn, "fail-on", nil, "exit with 1 if a listed machine has this `finding`; repeatable")
 	flags.BoolVar(&f.failOnFindings, "fail-on-findings", false, "exit with 1 if a listed machine has any finding")
 	flags.BoolVar(&f.Thorough, "thorough", false, "also check stop protection on AWS and the guest agent on Azure, with more calls for each VM")
-	shared.bindPlanFlags(cmd)
+	shared.BindPlan(cmd.Flags())
 	for flag, choices := range map[string][]string{
 		"output": report.Names(report.Outputs), "finding": report.Names(report.Findings), "fail-on": report.Names(report.Findings),
 		"provider": {"AWS", "Azure", "GCP", "OpenStack", "Alicloud"}, "pool": nil, "selector": nil,

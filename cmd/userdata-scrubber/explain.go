@@ -28,7 +28,7 @@ Give it the controller's --default, --startup-taint and other flags, which it ca
 			return explain.Machine(cmd.Context(), cmd.OutOrStdout(), source, args[0])
 		},
 	}
-	shared.bindPlanFlags(cmd)
-	cmd.Flags().BoolVar(&shared.settings.DryRun, "dry-run", false, "as given to run")
+	shared.BindPlan(cmd.Flags())
+	cmd.Flags().BoolVar(&shared.Settings.DryRun, "dry-run", false, "as given to run")
 	return cmd
 }

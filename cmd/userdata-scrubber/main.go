@@ -51,7 +51,7 @@ func rootCommand() *cobra.Command {
 		SilenceUsage:  true,
 	}
 	shared := &sharedFlags{}
-	shared.bind(root)
+	shared.Bind(root.PersistentFlags())
 	root.AddCommand(runCommand(shared), auditCommand(shared), explainCommand(shared), pauseCommand(shared), resumeCommand(shared))
 	root.AddCommand(wipeHostCommand(), idleCommand())
 	return root

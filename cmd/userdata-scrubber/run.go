@@ -5,7 +5,6 @@ import (
 	"errors"
 	"os"
 	"runtime"
-	"time"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/types"
@@ -14,20 +13,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
+	"github.com/userdata-scrubber/userdata-scrubber/internal/cliflags"
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/controller"
 )
 
-type runFlags struct {
-	options        controller.Options
-	logs           logFlags
-	leaderElect    bool
-	leaseDuration  time.Duration
-	metricsAddress string
-	probeAddress   string
-}
-
 func runCommand(shared *sharedFlags) *cobra.Command {
-	f := &runFlags{}
+	f := &cliflags.Run{}
 	command := &cobra.Command{
 		Use:   "run",
 		Short: "Run the controller",
@@ -39,70 +30,49 @@ func runCommand(shared *sharedFlags) *cobra.Command {
   userdata-scrubber run --namespace mcm --target-kubeconfig shoot.yaml \
     --default mode=enforce --default 'restart-window=22:00-04:00 Europe/Berlin'`,
 		Args: cobra.NoArgs,
-		RunE: func(command *cobra.Command, _ []string) error { return f.run(command.Context(), shared) },
+		RunE: func(command *cobra.Command, _ []string) error { return run(command.Context(), f, shared) },
 	}
-	flags, settings := command.Flags(), &shared.settings
-	flags.BoolVar(&settings.DryRun, "dry-run", false, "treat every enforce as dry-run")
-	flags.DurationVar(&settings.Settle, "settle", settings.Settle, "how long a node must have been bootstrapped without a break")
-	shared.bindPlanFlags(command)
-	flags.DurationVar(&settings.DrainTimeout, "drain-timeout", settings.DrainTimeout, "how long a drain may take before it is undone")
-	flags.DurationVar(&settings.BalancerDelay, "balancer-delay", settings.BalancerDelay, "how long before its stop a node leaves the load balancers; 0 leaves it in")
-	flags.DurationVar(&f.options.PollInterval, "restart-poll-interval", controller.DefaultPollInterval, "how often a restart looks at its drain, VM or node")
-	flags.BoolVar(&f.leaderElect, "leader-elect", true, "act only while holding the Lease "+controller.Name)
-	flags.DurationVar(&f.leaseDuration, "leader-elect-lease-duration", 15*time.Second, "how long a standby waits for a leader that has gone silent")
-	flags.StringVar(&f.metricsAddress, "metrics-bind-address", ":8080", "where /metrics is served; 0 is off")
-	flags.StringVar(&f.probeAddress, "health-probe-bind-address", ":8081", "where /healthz and /readyz are served; 0 is off")
-	f.logs.bind(flags)
+	f.Bind(command.Flags(), &shared.Shared)
 	return command
 }
 
-func (f *runFlags) validate() error {
-	switch {
-	case f.options.PollInterval == 0:
-		return errors.New("--restart-poll-interval must be positive")
-	case f.leaseDuration < time.Second:
-		return errors.New("--leader-elect-lease-duration must be at least 1s")
-	}
-	return f.options.Validate()
-}
-
-func (f *runFlags) run(ctx context.Context, shared *sharedFlags) error {
-	if err := f.validate(); err != nil {
+func run(ctx context.Context, f *cliflags.Run, shared *sharedFlags) error {
+	if err := f.Validate(); err != nil {
 		return err
 	}
 	// The controller waits far more than it computes. More threads only cost memory, and CPU to wake them.
 	if os.Getenv("GOMAXPROCS") == "" {
 		runtime.GOMAXPROCS(1)
 	}
-	f.options.Metrics = controller.NewMetrics()
-	f.options.Self = types.NamespacedName{Namespace: os.Getenv("POD_NAMESPACE"), Name: os.Getenv("POD_NAME")}
-	source, err := shared.source(f.options.Metrics.ObserveCall)
+	f.Options.Metrics = controller.NewMetrics()
+	f.Options.Self = types.NamespacedName{Namespace: os.Getenv("POD_NAMESPACE"), Name: os.Getenv("POD_NAME")}
+	source, err := shared.source(f.Options.Metrics.ObserveCall)
 	if err != nil {
 		return err
 	}
 
-	logger := f.logs.install()
+	logger := f.Logs.Install()
 	mgr, err := manager.New(source.Control.Config, manager.Options{
 		Logger:                        logger,
-		Metrics:                       metricsserver.Options{BindAddress: f.metricsAddress},
-		HealthProbeBindAddress:        f.probeAddress,
-		LeaderElection:                f.leaderElect,
+		Metrics:                       metricsserver.Options{BindAddress: f.MetricsAddress},
+		HealthProbeBindAddress:        f.ProbeAddress,
+		LeaderElection:                f.LeaderElect,
 		LeaderElectionID:              controller.Name,
 		LeaderElectionNamespace:       source.Namespace,
 		LeaderElectionReleaseOnCancel: true,
-		LeaseDuration:                 &f.leaseDuration,
-		RenewDeadline:                 new(f.leaseDuration * 2 / 3),
-		RetryPeriod:                   new(f.leaseDuration * 2 / 15),
+		LeaseDuration:                 &f.LeaseDuration,
+		RenewDeadline:                 new(f.LeaseDuration * 2 / 3),
+		RetryPeriod:                   new(f.LeaseDuration * 2 / 15),
 	})
 	if err != nil {
 		return err
 	}
-	scrubber, err := controller.Add(ctx, mgr, source, f.options)
+	scrubber, err := controller.Add(ctx, mgr, source, f.Options)
 	if err != nil {
 		return err
 	}
 	// Neither probe depends on a cluster: restarting the process would only delay a start.
-	err = errors.Join(mgr.AddHealthzCheck("ping", healthz.Ping), mgr.AddReadyzCheck("ping", healthz.Ping), metrics.Registry.Register(f.options.Metrics))
+	err = errors.Join(mgr.AddHealthzCheck("ping", healthz.Ping), mgr.AddReadyzCheck("ping", healthz.Ping), metrics.Registry.Register(f.Options.Metrics))
 	if err != nil {
 		return err
 	}

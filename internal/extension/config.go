@@ -20,6 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/yaml"
 
+	"github.com/userdata-scrubber/userdata-scrubber/internal/cliflags"
 	"github.com/userdata-scrubber/userdata-scrubber/internal/policy"
 )
 
@@ -103,7 +104,7 @@ func (c *Config) overwriteImage() error {
 	return nil
 }
 
-// deployment renders the controller as a shoot would get it.
+// deployment renders the controller as a shoot would get it, and checks its arguments.
 func (c Config) deployment(namespace string) (*appsv1.Deployment, error) {
 	values, _ := c.seedValues(&extensionscontroller.Cluster{Shoot: &gardencore.Shoot{}}, true) // an empty Shoot has no mistake
 	manifests, err := render(namespace, values)
@@ -111,7 +112,10 @@ func (c Config) deployment(namespace string) (*appsv1.Deployment, error) {
 		return nil, err
 	}
 	deployment := &appsv1.Deployment{}
-	return deployment, yaml.UnmarshalStrict(manifests[Type+"_templates_deployment.yaml"], deployment)
+	if err := yaml.UnmarshalStrict(manifests[Type+"_templates_deployment.yaml"], deployment); err != nil {
+		return nil, err
+	}
+	return deployment, cliflags.CheckRun(deployment.Spec.Template.Spec.Containers[0].Args[1:])
 }
 
 // checkDeployment has the API server try the controller's Deployment. One that it refuses would leave each shoot its old, uncapped pod.

@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/version"
 
 	"github.com/userdata-scrubber/userdata-scrubber/charts"
-	"github.com/userdata-scrubber/userdata-scrubber/internal/bootstrap"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/cliflags"
 	"github.com/userdata-scrubber/userdata-scrubber/internal/record"
 )
 
@@ -35,14 +35,14 @@ func (c Config) seedValues(cluster *extensionscontroller.Cluster, running bool) 
 	if autoscaler := cluster.Shoot.Spec.Kubernetes.ClusterAutoscaler; autoscaler != nil {
 		// ignoreTaints is the earlier name of startupTaints.
 		for _, key := range slices.Concat(autoscaler.StartupTaints, autoscaler.IgnoreTaints) {
-			if key = strings.TrimSpace(key); key != "" {
+			key = strings.TrimSpace(key)
+			if err := cliflags.CheckRun([]string{"--startup-taint=" + key}); err != nil {
+				// With it the controller would not start, and without it a node could be scrubbed too early.
+				mistake = fmt.Errorf("nothing is scrubbed until the Shoot's clusterAutoscaler.startupTaints and ignoreTaints are corrected: %w", err)
+			} else if key != "" {
 				taints = append(taints, key)
 			}
 		}
-	}
-	if _, err := bootstrap.ParseStartupTaints(taints); err != nil {
-		// With them the controller would not start, and without them it could scrub a node too early.
-		taints, mistake = []string{}, fmt.Errorf("nothing is scrubbed until the Shoot's clusterAutoscaler.startupTaints and ignoreTaints are corrected: %w", err)
 	}
 	values := Values{
 		"defaults":      defaults,

@@ -2,6 +2,8 @@ package extension
 
 import (
 	"fmt"
+	"os/exec"
+	"regexp"
 	"strconv"
 	"strings"
 	"testing"
@@ -62,15 +64,26 @@ func TestBothChartsFollowGardenersChecklist(t *testing.T) {
 func TestTheExtensionStopsAtAMistakeThatWouldKeepTheOldPod(t *testing.T) {
 	s := newShoot(t)
 	for values, want := range map[string]string{
-		"config: {controller: {resources: {limits: {memory: 200MB}}}}": "200MB",
-		"config: {controller: {resources: {limits: {memory: 32Mi}}}}":  "must be less than or equal to memory limit",
-		"config: {controller: {podLabels: {team: node operations}}}":   "node operations",
-		"config: {controller: {tolerations: [{operator: exists}]}}":    "exists",
-		"imageVectorOverwrite: 'images: [{name: userdata-scrubber}]'":  imagevector.OverrideEnv,
+		"config: {dryRun: true, controller: {extraArgs: [--drain-timout=20m]}}": "--drain-timout",
+		"config: {controller: {resources: {limits: {memory: 200MB}}}}":          "200MB",
+		"config: {controller: {resources: {limits: {memory: 32Mi}}}}":           "must be less than or equal to memory limit",
+		"config: {controller: {podLabels: {team: node operations}}}":            "node operations",
+		"config: {controller: {tolerations: [{operator: exists}]}}":             "exists",
+		"imageVectorOverwrite: 'images: [{name: userdata-scrubber}]'":           imagevector.OverrideEnv,
 	} {
 		s.installExtension([]string{deploytest.ValuesFlag(s.Env, values)})
 		if result := s.Wait(&sandbox.Scrubber{Process: s.launchExtension()}); result.Code == 0 || !strings.Contains(result.Stderr, want) {
 			t.Errorf("%s: exit code %d and %q, not a refusal that names %q", values, result.Code, result.Stderr, want)
 		}
+	}
+}
+
+func TestTheExtensionLinksNoCloudSDK(t *testing.T) {
+	out, err := exec.Command("go", "list", "-deps", "../../cmd/"+extension.Name).Output()
+	if err != nil {
+		t.Fatal(err)
+	}
+	if driver := regexp.MustCompile(`userdata-scrubber/pkg/cloud/\w+`).Find(out); driver != nil {
+		t.Errorf("the extension imports %s", driver)
 	}
 }

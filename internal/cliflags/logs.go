@@ -1,4 +1,4 @@
-package main
+package cliflags
 
 import (
 	"flag"
@@ -14,16 +14,17 @@ import (
 // mostVerbose is the highest log level. From 6 on, client-go logs requests, and then their bodies.
 const mostVerbose = zapcore.Level(-5)
 
-type logFlags struct{ zap zap.Options }
+// Logs holds the --zap- flags.
+type Logs struct{ zap zap.Options }
 
-func (f *logFlags) bind(flags *pflag.FlagSet) {
+func (f *Logs) bind(flags *pflag.FlagSet) {
 	set := flag.NewFlagSet("", flag.ContinueOnError)
 	f.zap.BindFlags(set)
 	flags.AddGoFlagSet(set)
 }
 
-// install makes the logger the one of controller-runtime and client-go too.
-func (f *logFlags) install() logr.Logger {
+// Install makes the logger the one of controller-runtime and client-go too.
+func (f *Logs) Install() logr.Logger {
 	if f.zap.Level != nil && f.zap.Level.Enabled(mostVerbose) {
 		f.zap.Level = mostVerbose
 	}
