@@ -28,8 +28,8 @@ func pauseCommand(shared *sharedFlags) *cobra.Command {
 	by := holderFlag(ledger.Operator)
 	command := &cobra.Command{
 		Use:   "pause",
-		Short: "Admit no more restarts, and undo drains",
-		Long:  "Admit no more restarts, and undo drains. A VM that is already stopped is scrubbed and started. Live scrubs go on.",
+		Short: "Stop every change: restarts, live writes and wipes",
+		Long:  "Begin no restart, live write or wipe, and undo drains.\nA VM that is already stopped is scrubbed and started, and a write that was sent is read back.",
 		Example: `  # Before an upgrade or an uninstall.
   userdata-scrubber pause --namespace mcm --wait`,
 		Args: cobra.NoArgs,
@@ -42,7 +42,7 @@ func pauseCommand(shared *sharedFlags) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if _, err := fmt.Fprintf(out, "Restarts in %s are paused.\n", store.Namespace); err != nil || !wait {
+			if _, err := fmt.Fprintf(out, "Changes in %s are paused.\n", store.Namespace); err != nil || !wait {
 				return err
 			}
 			if timeout > 0 {
@@ -67,7 +67,7 @@ func awaitRestarts(ctx context.Context, store ledger.Store, out io.Writer) error
 		var status string
 		switch {
 		case ctx.Err() != nil:
-			return fmt.Errorf("restarts stay paused, but have not ended; check that the controller runs. %s", told)
+			return fmt.Errorf("the pause holds, but the restarts have not ended; check that the controller runs. %s", told)
 		case err != nil:
 			status = "Waiting for the control cluster."
 		case len(l.Restarts) == 0:

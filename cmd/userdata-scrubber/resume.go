@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -69,7 +68,7 @@ func liftHalt(l *ledger.Ledger, name string) (string, error) {
 // stillHeld lists what else keeps restarts back, which a user who has just resumed would not expect.
 func stillHeld(l *ledger.Ledger) string {
 	var lines string
-	for _, holder := range slices.Sorted(maps.Keys(l.Pauses)) {
+	for _, holder := range l.Holders() {
 		lines += fmt.Sprintf("Restarts stay paused by %s; `resume --by %s` lifts that.\n", holder, holder)
 	}
 	for _, pool := range l.HaltedPools() {

@@ -35,7 +35,7 @@ const (
 	// Name is the extension's own.
 	Name = "gardener-extension-" + Type
 	// Holder holds the extension's pause in a shoot's ledger.
-	Holder ledger.Holder = "gardener"
+	Holder = ledger.Gardener
 
 	finalizer = extensioncontroller.FinalizerPrefix + "/" + Type
 )

@@ -24,8 +24,15 @@ const (
 // Holder names who asked for a pause. Each lifts only its own.
 type Holder string
 
-// Operator holds the pause of a plain `pause` command.
-const Operator Holder = "operator"
+// The holders with a meaning of their own.
+const (
+	// Operator holds the pause of a plain `pause` command.
+	Operator Holder = "operator"
+	// Gardener is the extension, whose pause holds only restarts back.
+	Gardener Holder = "gardener"
+	// Uninstall is the chart's hooks.
+	Uninstall Holder = "uninstall"
+)
 
 // Ledger is the ConfigMap's content. Parse never leaves a map nil.
 type Ledger struct {
@@ -33,7 +40,7 @@ type Ledger struct {
 	ResourceVersion string `json:"-"`
 
 	Version int `json:"version"`
-	// Pauses holds when each holder paused restarts.
+	// Pauses holds when each holder paused.
 	Pauses map[Holder]time.Time `json:"pauses,omitempty"`
 	// Restarts holds those under way, by Machine name. An entry goes only after
 	// its VM runs or is being deleted, and our marks are off its Node.
@@ -104,6 +111,20 @@ func (l *Ledger) Pause(holder Holder, now time.Time) {
 	if _, paused := l.Pauses[holder]; !paused {
 		l.Pauses[holder] = now.UTC().Truncate(time.Second)
 	}
+}
+
+// Holders returns who holds a pause, sorted.
+func (l *Ledger) Holders() (holders []string) {
+	for _, holder := range slices.Sorted(maps.Keys(l.Pauses)) {
+		holders = append(holders, string(holder))
+	}
+	return holders
+}
+
+// StopsAll reports whether a pause holds back live writes and wipes too.
+func (l *Ledger) StopsAll() bool {
+	_, byGardener := l.Pauses[Gardener]
+	return len(l.Pauses) > 1 || len(l.Pauses) == 1 && !byGardener
 }
 
 // HaltOf returns a bad restart that halts the pool, and its Machine.

@@ -55,8 +55,11 @@ func Checks(in Input) []Check {
 		checks = append(checks, Check{condition.Name, condition.Check(in.Gate, in.Pair)})
 	}
 	checks = append(checks, Check{"VMReadable", read})
-	if in.VM == nil || !in.VM.NeedsRestart || in.Policy.Err != nil || Remedy(in).Record.State == record.Scrubbed {
+	if in.VM == nil || in.Policy.Err != nil || Remedy(in).Record.State == record.Scrubbed {
 		return checks
+	}
+	if !in.VM.NeedsRestart {
+		return append(checks, Check{"NotPaused", liveNotPaused(in)})
 	}
 	in.UnderWay = in.Machine.OwnRecord().UnderWay()
 	for _, guard := range slices.Concat(Never, NotNow) {

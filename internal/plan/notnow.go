@@ -43,24 +43,6 @@ func waiting(reason record.Reason, format string, args ...any) record.Verdict {
 	return record.Failf(record.Waiting, reason, format, args...)
 }
 
-func notPaused(in Input) record.Verdict {
-	if in.LedgerError != nil {
-		return waiting(record.Paused, "No restart begins while the ledger cannot be read. %v.", in.LedgerError)
-	}
-	if in.Ledger == nil {
-		return unknown
-	}
-	if len(in.Ledger.Pauses) == 0 {
-		return pass
-	}
-	var holders []string
-	for holder := range in.Ledger.Pauses {
-		holders = append(holders, string(holder))
-	}
-	slices.Sort(holders)
-	return waiting(record.Paused, "Restarts are paused by %s. `userdata-scrubber resume` lifts an operator's pause.", strings.Join(holders, " and "))
-}
-
 func poolNotHalted(in Input) record.Verdict {
 	if in.Ledger == nil {
 		return unknown

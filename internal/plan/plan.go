@@ -110,7 +110,7 @@ func Decide(in Input) Plan {
 	case in.VM != nil:
 		p = Remedy(in)
 	case !in.UnderWay:
-		return Plan{Action: Read}
+		return in.readOrPause()
 	default:
 		// A drain needs no cloud call: the VM is read again before its stop.
 		if verdict := in.firstFailure(Never); verdict.Result == record.Fail {
@@ -128,6 +128,8 @@ func Decide(in Input) Plan {
 			held.Method = Restart
 			return held
 		}
+	case liveNotPaused(in).Result == record.Fail:
+		return Plan{Action: Report, Method: p.Method, Record: in.Conclude(liveNotPaused(in).Outcome)}
 	}
 	return p
 }

@@ -54,7 +54,10 @@ func (c *Controller) act(ctx context.Context, j job, instance cloud.Instance, er
 		in.Fleet = c.source.Fleet()
 	}
 	p := plan.Decide(in)
-	switch {
+	switch last := c.update(in.Machine, func(*state) {}).change; {
+	case p.Method == plan.Write && p.Action != plan.DryRun && in.Wrote && last != nil && last.accepted:
+		// A write that was sent is followed to its end, in a pause too.
+		return c.followWrite(j, in, *last, instance.VM().Listed)
 	case p.Action == plan.DryRun:
 		if err := instance.Probe(ctx); err != nil {
 			return c.fail(in, err), true
@@ -90,12 +93,9 @@ func (s *state) noteDue(in plan.Input) {
 	}
 }
 
-// changeLive begins a write or a wipe, or follows a write that does not show yet. A later read confirms the result.
+// changeLive begins a write or a wipe. A later read confirms the result.
 func (c *Controller) changeLive(ctx context.Context, j job, in plan.Input, p plan.Plan, vm cloud.VM) (result recorder.Result, ended bool) {
 	last := ptr.Deref(c.update(in.Machine, func(*state) {}).change, change{})
-	if p.Action == plan.Write && in.Wrote && last.accepted {
-		return c.followWrite(j, in, last, vm.Listed)
-	}
 	in, unmet, err := c.lastCheck(ctx, in, p)
 	switch {
 	case err != nil:
