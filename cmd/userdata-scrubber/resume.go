@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -27,7 +28,7 @@ func resumeCommand(shared *sharedFlags) *cobra.Command {
 			_, err := updateLedger(command.Context(), shared, func(l *ledger.Ledger) (err error) {
 				if len(args) == 0 {
 					report = liftPause(l, ledger.Holder(by))
-				} else if report, err = liftHalt(l, strings.TrimSpace(args[0])); err != nil {
+				} else if report, err = liftHalt(l, haltName(command.Context(), shared, l, strings.TrimSpace(args[0]))); err != nil {
 					return err
 				}
 				report += stillHeld(l)
@@ -50,6 +51,19 @@ func liftPause(l *ledger.Ledger, holder ledger.Holder) string {
 	}
 	delete(l.Pauses, holder)
 	return "The pause is lifted.\n"
+}
+
+// haltName returns the name under which the pool is halted, which may be one that it had before.
+func haltName(ctx context.Context, shared *sharedFlags, l *ledger.Ledger, pool string) string {
+	if _, _, halted := l.HaltOf(pool); halted {
+		return pool
+	}
+	if source, err := shared.source(nil); err == nil {
+		if former := source.UnlinkedPool(ctx, pool); slices.Contains(l.HaltedPools(), former) {
+			return former
+		}
+	}
+	return pool
 }
 
 func liftHalt(l *ledger.Ledger, name string) (string, error) {

@@ -32,6 +32,7 @@ type Informer[T any] struct {
 	// LabelSelector and FieldSelector narrow it.
 	LabelSelector, FieldSelector string
 	// Optional makes Run do without the resource while access to it is forbidden.
+	// After any other failure its store is stale, but no one has to wait for it to be filled.
 	Optional bool
 
 	pageSize int64
@@ -79,7 +80,7 @@ func (f Informer[T]) Probe(ctx context.Context) error {
 func (f Informer[T]) Load(ctx context.Context, store *Store[T]) error {
 	items, _, err := f.all(ctx)
 	if err == nil {
-		store.replace(items)
+		store.replace(items, nil)
 	}
 	return err
 }
@@ -111,12 +112,15 @@ func (f Informer[T]) Run(ctx context.Context, store *Store[T]) {
 		case ctx.Err() != nil:
 		case f.Optional && apierrors.IsForbidden(err):
 			logger.Info("Doing without a resource that may not be read", "cause", err.Error())
-			store.doWithout()
+			store.doWithout(nil)
 			delay = forbiddenRetry
 		case apierrors.IsResourceExpired(err), apierrors.IsGone(err), errors.Is(err, errBehind):
 			logger.V(1).Info("Listing anew", "cause", err.Error())
 		default:
 			logger.Error(err, "Cannot refresh a cache; no write or restart begins meanwhile")
+			if f.Optional && !store.Synced() {
+				store.doWithout(err)
+			}
 		}
 		select {
 		case <-time.After(delay):
@@ -134,7 +138,7 @@ func (f Informer[T]) listAndWatch(ctx context.Context, store *Store[T]) error {
 	if err != nil {
 		return err
 	}
-	store.replace(items)
+	store.replace(items, nil)
 	for err == nil {
 		version, err = f.follow(ctx, store, version)
 	}

@@ -61,7 +61,7 @@ func TestOnlyAForbiddenOptionalResourceIsDoneWithout(t *testing.T) {
 				informer.Optional = c.optional
 				go informer.Run(t.Context(), store)
 				time.Sleep(5 * time.Minute)
-				if store.Synced() != c.current || (store.Stale() == nil) != c.current || (len(lists) == 1) != c.current {
+				if store.Synced() != c.optional || (store.Stale() == nil) != c.current || (len(lists) == 1) != c.current {
 					t.Errorf("synced %t and stale %v after %d lists", store.Synced(), store.Stale(), len(lists))
 				}
 			})

@@ -135,7 +135,7 @@ func (t *Store[T]) remove(last Item[T]) {
 	t.notify(before.View, nil)
 }
 
-func (t *Store[T]) replace(items []Item[T]) {
+func (t *Store[T]) replace(items []Item[T], stale error) {
 	after := make(map[types.NamespacedName]Item[T], len(items))
 	t.hear(time.Now())
 	t.mu.Lock()
@@ -144,7 +144,7 @@ func (t *Store[T]) replace(items []Item[T]) {
 		after[item.Key] = items[i]
 	}
 	before := t.items
-	t.items, t.synced, t.stale = after, true, nil
+	t.items, t.synced, t.stale = after, true, stale
 	gone := slices.DeleteFunc(slices.Collect(maps.Keys(before)), func(key types.NamespacedName) bool { return after[key].View != nil })
 	t.mu.Unlock()
 	for _, key := range gone {
@@ -158,12 +158,12 @@ func (t *Store[T]) replace(items []Item[T]) {
 	}
 }
 
-// doWithout lets the store count as filled and current with what it has.
-func (t *Store[T]) doWithout() {
+// doWithout lets the store count as filled with what it has, and as current if stale is nil.
+func (t *Store[T]) doWithout(stale error) {
 	t.mu.RLock()
 	items := slices.Collect(maps.Values(t.items))
 	t.mu.RUnlock()
-	t.replace(items)
+	t.replace(items, stale)
 }
 
 func (t *Store[T]) notify(before, after *T) {

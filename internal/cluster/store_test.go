@@ -14,7 +14,7 @@ func TestStoreNeverGoesBack(t *testing.T) {
 	key := types.NamespacedName{Name: "a"}
 	item := func(version, view string) Item[string] { return Item[string]{key, version, &view} }
 
-	store.replace([]Item[string]{item("8", "listed")})
+	store.replace([]Item[string]{item("8", "listed")}, nil)
 	store.Put(item("9", "listed"))
 	store.Advance("9", item("11", "our write"))
 	store.Put(item("10", "a late event"))

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"errors"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -8,6 +9,9 @@ import (
 	"github.com/userdata-scrubber/userdata-scrubber/internal/record"
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/cloud"
 )
+
+// ErrStaleCache holds back what cannot be undone.
+var ErrStaleCache = errors.New("a cache of the controller is not current")
 
 var failures = map[cloud.Kind]record.Outcome{
 	cloud.Transient:          {State: record.Waiting, Reason: record.CloudUnavailable, Message: "It is tried again."},
@@ -25,6 +29,9 @@ var failures = map[cloud.Kind]record.Outcome{
 // Failure returns the outcome for an error of a cloud or an API server.
 func Failure(err error) record.Outcome {
 	outcome := failures[cloud.KindOf(err)]
+	if errors.Is(err, ErrStaleCache) {
+		outcome = record.Outcome{State: record.Waiting, Reason: record.CacheStale, Message: "Nothing is begun until it is."}
+	}
 	if apierrors.IsForbidden(err) {
 		outcome = record.Outcome{State: record.Failed, Reason: record.Forbidden, Message: "Grant that to the controller; it is tried again."}
 	}

@@ -47,9 +47,10 @@ func poolNotHalted(in Input) record.Verdict {
 	if in.Ledger == nil {
 		return unknown
 	}
-	pool := in.Machine.Pool()
-	if machine, _, halted := in.Ledger.HaltOf(pool); halted {
-		return waiting(record.PoolHalted, "Pool %s is halted after the bad restart of %s. Find the cause, then run `userdata-scrubber resume %s`.", pool, machine, pool)
+	for _, pool := range []string{in.Machine.Pool(), in.Machine.UnlinkedPool()} {
+		if machine, _, halted := in.Ledger.HaltOf(pool); halted {
+			return waiting(record.PoolHalted, "Pool %s is halted after the bad restart of %s. Find the cause, then run `userdata-scrubber resume %s`.", pool, machine, pool)
+		}
 	}
 	return pass
 }

@@ -23,6 +23,8 @@ type Input struct {
 	Now        time.Time
 	Policy     policy.Policy
 	Deployment *view.Deployment
+	// Flaw names the Machine, class or MachineDeployment that could not be read in full.
+	Flaw error
 	// Unusable says why the Machine's class gives no way to its VM.
 	Unusable record.Outcome
 	// BootstrappedAt is since when the gate has held without a break.
@@ -96,6 +98,9 @@ func Decide(in Input) Plan {
 		return in.report(in.invalidPolicy())
 	case in.VM == nil && !in.Recheck && !in.UnderWay && stored != nil && stored.Settings != "" && stored.Settings == in.settingsDigest(stored.State):
 		return Plan{Action: Leave, Record: *stored}
+	case in.Machine.Shortage > 0:
+		return in.report(record.Outcomef(record.Failed, record.AnnotationsFull,
+			"The Machine's annotations leave no room for the record, so nothing was touched. Shorten them by %d bytes.", in.Machine.Shortage))
 	case !in.Unusable.IsZero():
 		return in.report(in.Unusable)
 	}
@@ -137,6 +142,9 @@ func Decide(in Input) Plan {
 func (in Input) invalidPolicy() record.Outcome {
 	if in.Policy.Err == nil {
 		return record.Outcome{}
+	}
+	if in.Flaw != nil {
+		return record.Outcomef(record.Failed, record.InvalidObject, "%v. Nothing was touched, since that may hide a setting. Labels and annotations need values in quotes.", in.Flaw)
 	}
 	return record.Outcomef(record.Failed, record.InvalidPolicy, "Nothing was touched. Correct the annotations under %s: %v.", record.Prefix, in.Policy.Err)
 }

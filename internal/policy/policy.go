@@ -73,11 +73,12 @@ type Source string
 
 // The sources, weakest first. BuiltIn is that of a value that no layer sets.
 const (
-	BuiltIn     Source = ""
-	FromFlag    Source = "--default"
-	FromClass   Source = "MachineClass"
-	FromPool    Source = "pool"
-	FromMachine Source = "Machine"
+	BuiltIn        Source = ""
+	FromFlag       Source = "--default"
+	FromClass      Source = "MachineClass"
+	FromDeployment Source = "MachineDeployment"
+	FromPool       Source = "pool"
+	FromMachine    Source = "Machine"
 )
 
 // Layer is one place that may hold settings. Annotations without our prefix are ignored.

@@ -35,6 +35,9 @@ const (
 	Throttled        Reason = "Throttled"
 )
 
+// CacheStale is a reason for Waiting: the controller's view of a cluster cannot be refreshed.
+const CacheStale Reason = "CacheStale"
+
 // Reasons for Waiting: a restart is not allowed now.
 const (
 	OutsideWindow       Reason = "OutsideWindow"
@@ -106,6 +109,8 @@ const (
 // Reasons for Failed.
 const (
 	InvalidPolicy      Reason = "InvalidPolicy"
+	InvalidObject      Reason = "InvalidObject"
+	AnnotationsFull    Reason = "AnnotationsFull"
 	InvalidClass       Reason = "InvalidClass"
 	InvalidCredentials Reason = "InvalidCredentials"
 	Forbidden          Reason = "Forbidden"

@@ -46,7 +46,16 @@ func (r *Recorder) Store(ctx context.Context, m *view.Machine, next record.Recor
 	if err != nil {
 		return err
 	}
-	if err := r.patch(ctx, m, &next, &next.State, &text); err != nil {
+	switch {
+	case m.Fits(text):
+		err = r.patch(ctx, m, &next, &next.State, &text)
+	case m.StateLabel == next.State && m.Record == nil:
+		return nil
+	default:
+		// The record before must not stand. The label keeps the Event from being repeated.
+		err = r.patch(ctx, m, nil, &next.State, nil)
+	}
+	if err != nil {
 		return err
 	}
 	before := m.OwnRecord()

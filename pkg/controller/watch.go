@@ -46,11 +46,13 @@ func (w *watcher) Start(ctx context.Context) error {
 	s.Machines.OnChange, s.Machines.OnSync = w.machineChanged, w.resync
 	s.Classes.OnChange, s.Classes.OnSync = w.classChanged, w.resync
 	s.Deployments.OnChange, s.Deployments.OnSync = w.deploymentChanged, w.resync
+	s.Sets.OnSync = w.resync
 	s.Secrets.OnChange, s.Secrets.OnSync = w.secretChanged, w.resync
 	s.Ledgers.OnChange, s.Ledgers.OnSync = w.ledgerChanged, w.resync
 	s.Nodes.OnChange, s.Nodes.OnSync = w.nodeChanged, w.nodesListed
 	go i.Machines.Run(ctx, &s.Machines)
 	go i.Classes.Run(ctx, &s.Classes)
+	go i.Sets.Run(ctx, &s.Sets)
 	go i.Deployments.Run(ctx, &s.Deployments)
 	go i.Secrets.Run(ctx, &s.Secrets)
 	go i.Ledgers.Run(ctx, &s.Ledgers)
@@ -160,7 +162,7 @@ func (w *watcher) deploymentChanged(before, after *view.Deployment) {
 	if after != nil {
 		w.restart.DeploymentChanged(after)
 	}
-	if name := cmp.Or(after, before).Name; before == nil || after == nil || !slices.Equal(before.Settings, after.Settings) {
+	if name := cmp.Or(after, before).Name; before == nil || after == nil || !before.SameSettings(after) {
 		for _, m := range w.source.Machines.All() {
 			if m.Deployment == name {
 				w.enqueue(m.Name)

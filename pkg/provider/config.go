@@ -9,6 +9,7 @@ import (
 	"k8s.io/utils/clock"
 
 	"github.com/userdata-scrubber/userdata-scrubber/internal/cluster"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/cluster/view"
 	"github.com/userdata-scrubber/userdata-scrubber/internal/plan"
 	"github.com/userdata-scrubber/userdata-scrubber/internal/policy"
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/cloud"
@@ -42,6 +43,8 @@ func New(config Config) (s *Source, err error) {
 		return nil, fmt.Errorf("--namespace %q is not a namespace's name", config.Namespace)
 	}
 	s = &Source{Namespace: config.Namespace, Drivers: config.Drivers, Settings: config.Settings, Clock: clock.RealClock{}}
+	s.Machines.Link = s.link
+	s.Sets.OnChange = func(_, _ *view.Set) { s.Machines.Relink() }
 	if err := s.Settings.Normalize(); err != nil {
 		return nil, err
 	}

@@ -31,6 +31,7 @@ type StoredLedger struct {
 type Informers struct {
 	Machines    cluster.Informer[view.Machine]
 	Classes     cluster.Informer[view.Class]
+	Sets        cluster.Informer[view.Set]
 	Deployments cluster.Informer[view.Deployment]
 	Secrets     cluster.Informer[SecretVersion]
 	Ledgers     cluster.Informer[StoredLedger]
@@ -44,6 +45,7 @@ func (s *Source) Informers() Informers {
 	f := Informers{
 		Machines:    cluster.Custom[view.MachineJSON, view.Machine](s.Control, s.Namespace, "machines"),
 		Classes:     cluster.Custom[view.ClassJSON, view.Class](s.Control, s.Namespace, "machineclasses"),
+		Sets:        cluster.Custom[view.SetJSON, view.Set](s.Control, s.Namespace, "machinesets"),
 		Deployments: cluster.Custom[view.DeploymentJSON, view.Deployment](s.Control, s.Namespace, "machinedeployments"),
 		Secrets: cluster.Typed("secrets", secrets, func(secret *metav1.PartialObjectMetadata) *SecretVersion {
 			return &SecretVersion{types.NamespacedName{Namespace: secret.Namespace, Name: secret.Name}, secret.ResourceVersion}
@@ -53,7 +55,7 @@ func (s *Source) Informers() Informers {
 			return &StoredLedger{l, err}
 		}),
 	}
-	f.Ledgers.FieldSelector = "metadata.name=" + ledger.Name
+	f.Sets.Optional, f.Ledgers.FieldSelector = true, "metadata.name="+ledger.Name
 	if s.Target != nil {
 		f.Nodes = cluster.Typed("nodes", s.Target.Core.Nodes(), s.NodeView)
 	}

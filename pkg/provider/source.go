@@ -3,6 +3,7 @@
 package provider
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -11,6 +12,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/clock"
+	"k8s.io/utils/ptr"
 
 	"github.com/userdata-scrubber/userdata-scrubber/internal/bootstrap"
 	"github.com/userdata-scrubber/userdata-scrubber/internal/cluster"
@@ -37,6 +39,7 @@ type Source struct {
 
 	Machines    cluster.Store[view.Machine]
 	Classes     cluster.Store[view.Class]
+	Sets        cluster.Store[view.Set]
 	Deployments cluster.Store[view.Deployment]
 	Nodes       cluster.Store[view.Node]
 	// Secrets holds names and versions only. While it is not synced, each Secret is fetched once.
@@ -65,12 +68,21 @@ func (s *Source) Deployment(m *view.Machine) *view.Deployment {
 	return s.Deployments.Get(types.NamespacedName{Namespace: m.Namespace, Name: m.Deployment})
 }
 
+func (s *Source) link(m *view.Machine) *view.Machine {
+	return m.Linked(s.Sets.Get(types.NamespacedName{Namespace: m.Namespace, Name: m.Set}))
+}
+
 // Input gathers what the stores know of a Machine. The caller adds the VM, the fleet and the drain.
 func (s *Source) Input(m *view.Machine, now time.Time) plan.Input {
 	class := s.Class(m)
 	in := plan.Input{Settings: s.Settings, Now: now, Deployment: s.Deployment(m), Pair: s.Pair(m, s.Node(m.Node))}
 	in.Policy = policy.Resolve(s.Layers(m)...)
 	in.Ledger, in.LedgerError = s.Ledger()
+	in.Flaw = cmp.Or(m.Flaw, ptr.Deref(class, view.Class{}).Flaw, ptr.Deref(in.Deployment, view.Deployment{}).Flaw)
+	// What could not be read may hold settings. It is no reason to write to a Machine that never opted in.
+	if in.Flaw != nil && in.Policy.OptedIn() {
+		in.Policy.Err = in.Flaw
+	}
 
 	switch driver := s.driver(class); {
 	case class == nil && !s.Classes.Synced():
@@ -88,17 +100,18 @@ func (s *Source) Input(m *view.Machine, now time.Time) plan.Input {
 
 // Layers returns the places that may hold the Machine's settings, weakest first.
 func (s *Source) Layers(m *view.Machine) []policy.Layer {
-	var classSettings view.Settings
+	var classSettings, deploymentSettings view.Settings
 	if class := s.Class(m); class != nil {
 		classSettings = class.Settings
 	}
 	poolSettings := m.TemplateSettings
 	if deployment := s.Deployment(m); deployment != nil {
-		poolSettings = deployment.Settings
+		deploymentSettings, poolSettings = deployment.OwnSettings, deployment.Settings
 	}
 	return []policy.Layer{
 		{Source: policy.FromFlag, Annotations: s.Defaults},
 		{Source: policy.FromClass, Annotations: classSettings.Annotations()},
+		{Source: policy.FromDeployment, Annotations: deploymentSettings.Annotations()},
 		{Source: policy.FromPool, Annotations: poolSettings.Annotations()},
 		{Source: policy.FromMachine, Annotations: m.Settings.Annotations()},
 	}
@@ -159,7 +172,7 @@ func (s *Source) Restarting(name string) (entry ledger.Entry, found, listed bool
 
 // ControlSynced reports whether the stores of the control cluster are filled, so that a policy can be trusted.
 func (s *Source) ControlSynced() bool {
-	return s.Machines.Synced() && s.Classes.Synced() && s.Deployments.Synced() && s.Secrets.Synced() && s.Ledgers.Synced()
+	return s.Machines.Synced() && s.Classes.Synced() && s.Sets.Synced() && s.Deployments.Synced() && s.Secrets.Synced() && s.Ledgers.Synced()
 }
 
 // Ledger returns the cached ledger, which must not be changed. It is nil if it has not been loaded.

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/userdata-scrubber/userdata-scrubber/test/sim"
 )
@@ -48,7 +49,15 @@ func describeRequest(r *http.Request) sim.Call {
 	return call
 }
 
+// The failures that only a Proxy answers with: a 410, and a watch whose one event is a 410.
+const (
+	Gone    sim.Failure = "gone"
+	Expired sim.Failure = "expired"
+)
+
 var failures = map[sim.Failure]metav1.Status{
+	Gone:             {Code: http.StatusGone, Reason: metav1.StatusReasonGone},
+	Expired:          {Code: http.StatusGone, Reason: metav1.StatusReasonExpired},
 	sim.Throttle:     {Code: http.StatusTooManyRequests, Reason: metav1.StatusReasonTooManyRequests},
 	sim.Deny:         {Code: http.StatusForbidden, Reason: metav1.StatusReasonForbidden},
 	sim.Unauthorized: {Code: http.StatusUnauthorized, Reason: metav1.StatusReasonUnauthorized},
@@ -63,6 +72,10 @@ func failRequest(w http.ResponseWriter, failure sim.Failure) {
 	w.Header().Set("Content-Type", "application/json")
 	if failure == sim.Throttle {
 		w.Header().Set("Retry-After", "1")
+	}
+	if failure == Expired {
+		_ = json.NewEncoder(w).Encode(metav1.WatchEvent{Type: "ERROR", Object: runtime.RawExtension{Object: &status}}) // the client may be gone
+		return
 	}
 	w.WriteHeader(int(status.Code))
 	_ = json.NewEncoder(w).Encode(status) // the client may be gone

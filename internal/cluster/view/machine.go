@@ -55,8 +55,8 @@ type Machine struct {
 	StateLabel  record.State
 	Record      *record.Record
 	RecordError error
-	// Crowded is set if the other annotations leave less than RecordRoom.
-	Crowded bool
+	// Shortage is by how many bytes the other annotations leave less than RecordRoom.
+	Shortage int
 	// Flaw says why the Machine could not be read in full.
 	Flaw error
 }
@@ -83,6 +83,11 @@ func (m *Machine) Linked(set *Set) *Machine {
 	linked := *m
 	linked.Deployment = deployment
 	return &linked
+}
+
+// Fits reports whether the Machine has room for a record of that text.
+func (m *Machine) Fits(text string) bool {
+	return m.Shortage == 0 || len(record.Annotation)+len(text) <= RecordRoom-m.Shortage
 }
 
 // OwnRecord returns the record, unless it is about another VM.
@@ -144,7 +149,7 @@ func (j *MachineJSON) View(flaw error) (*Meta, *Machine) {
 		Settings:         SettingsOf(meta.Annotations),
 		TemplateSettings: SettingsOf(template.Annotations),
 		StateLabel:       record.State(meta.Labels[record.StateLabel]),
-		Crowded:          meta.crowded(),
+		Shortage:         meta.shortage(),
 		Flaw:             meta.blame("Machine", flaw),
 	}
 	if timeout, err := time.ParseDuration(j.Spec.HealthTimeout); err == nil {

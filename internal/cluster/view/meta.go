@@ -44,15 +44,15 @@ func (m *Meta) blame(kind string, flaw error) error {
 	return fmt.Errorf("%s %s cannot be read: %w", kind, m.Name, flaw)
 }
 
-// crowded reports whether the annotations leave too little room for a record.
-func (m *Meta) crowded() bool {
+// shortage is by how many bytes the annotations leave too little room for a record.
+func (m *Meta) shortage() int {
 	size := RecordRoom
 	for key, value := range m.Annotations {
 		if key != record.Annotation {
 			size += len(key) + len(value)
 		}
 	}
-	return size > apivalidation.TotalAnnotationSizeLimitB
+	return max(0, size-apivalidation.TotalAnnotationSizeLimitB)
 }
 
 // Key returns the object's namespace and name.

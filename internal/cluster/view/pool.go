@@ -2,6 +2,8 @@ package view
 
 import (
 	"encoding/json"
+	"reflect"
+	"slices"
 	"strings"
 
 	mcm "github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
@@ -82,6 +84,11 @@ type Deployment struct {
 	OwnSettings, Settings Settings
 	// Flaw says why the MachineDeployment could not be read in full.
 	Flaw error
+}
+
+// SameSettings reports whether the two give their machines the same settings.
+func (d *Deployment) SameSettings(other *Deployment) bool {
+	return slices.Equal(d.OwnSettings, other.OwnSettings) && slices.Equal(d.Settings, other.Settings) && reflect.DeepEqual(d.Flaw, other.Flaw)
 }
 
 // DeploymentJSON decodes a MachineDeployment.

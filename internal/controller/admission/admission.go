@@ -196,6 +196,9 @@ func (c *Controller) admit(ctx context.Context, best choice) error {
 		c.Candidates.OnChange(best.Name)
 		return nil
 	}
+	if err := c.source.ConfirmRestart(ctx, in.Machine); err != nil {
+		return err
+	}
 	err = c.source.UpdateLedger(ctx, func(l *ledger.Ledger) error {
 		m := c.source.Machines.Get(in.Machine.NamespacedName)
 		if _, waits := c.Candidates.Get(best.Name); m == nil || !waits {

@@ -1,6 +1,7 @@
 package restart
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -18,6 +19,11 @@ func (r *run) review(ctx context.Context, fresh bool) cycle.Reply {
 	if !r.source.Nodes.Synced() {
 		return cycle.Reply{Err: errors.New("the Nodes have not been listed yet")}
 	}
+	stale := r.source.Stale()
+	if vm != nil { // the stop comes next
+		stale = r.source.ConfirmRestart(ctx, m)
+		m = cmp.Or(r.machine(), m)
+	}
 	in := r.input(m)
 	if fresh {
 		if err := r.fetchNode(ctx); err != nil {
@@ -28,6 +34,9 @@ func (r *run) review(ctx context.Context, fresh bool) cycle.Reply {
 	in.Fleet, in.VM, in.UnderWay = r.source.Fleet(), vm, true
 	p := plan.Decide(in)
 	reply := cycle.Objection(p.Action == plan.Restart, p.Record.Outcome)
+	if stale != nil {
+		reply.Hold = plan.ErrStaleCache.Error()
+	}
 	if in.Node != nil {
 		reply.BootID, reply.Tainted = in.Node.BootID, in.Node.HasTaint(record.Taint)
 	}

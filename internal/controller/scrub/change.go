@@ -136,6 +136,9 @@ func (c *Controller) lastCheck(ctx context.Context, in plan.Input, p plan.Plan) 
 		}
 		in.Machine = cmp.Or(c.source.Machines.Get(m.NamespacedName), m)
 	}
+	if err := c.source.Confirm(ctx, m); err != nil {
+		return in, record.Outcome{}, err
+	}
 	node, err := c.source.FreshNode(ctx, m.Node)
 	if err != nil {
 		return in, record.Outcome{}, err

@@ -4,6 +4,7 @@
 package scrub
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -79,6 +80,9 @@ func (c *Controller) reconcile(ctx context.Context, name string) recorder.Result
 		log.FromContext(ctx).Error(in.Machine.RecordError, "Leaving the Machine alone, since its record cannot be read")
 		return recorder.Result{}
 	}
+	if in.Flaw != nil && !in.Policy.OptedIn() {
+		log.FromContext(ctx).Error(in.Flaw, "An opt-in may be hidden")
+	}
 	if p, waits := c.waitingPlan(in); waits {
 		return c.keepWaiting(in, p)
 	}
@@ -88,7 +92,7 @@ func (c *Controller) reconcile(ctx context.Context, name string) recorder.Result
 		return c.conclude(in, p)
 	}
 	connection, err := c.source.Connect(ctx, c.source.Class(in.Machine))
-	if err != nil {
+	if err = cmp.Or(err, c.source.Stale()); err != nil {
 		return c.fail(in, err)
 	}
 	c.schedule(connection.Client, in.Machine)

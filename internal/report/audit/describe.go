@@ -34,8 +34,8 @@ func (a *auditor) open(m *view.Machine) *Case {
 	if stored := m.OwnRecord(); stored != nil {
 		c.Row.Outcome = stored.Outcome
 	}
-	if m.RecordError != nil {
-		c.Row.Add(report.Detail{Finding: report.Unreadable, What: m.RecordError.Error()})
+	if err := cmp.Or(m.RecordError, in.Flaw); err != nil {
+		c.Row.Add(report.Detail{Finding: report.Unreadable, What: err.Error()})
 	}
 	// Without a driver, the two provider IDs cannot be compared.
 	if a.source.Nodes.Synced() && in.Unusable.IsZero() {

@@ -16,12 +16,18 @@ import (
 // load returns the Machines to audit. The stores get all, since a restart depends on the rest of its pool.
 func (a *auditor) load(ctx context.Context) ([]*view.Machine, error) {
 	s, informers := a.source, a.source.Informers()
+	setsErr := informers.Sets.Load(ctx, &s.Sets) // first, or each set would link every Machine anew
 	if err := informers.Machines.Load(ctx, &s.Machines); err != nil {
 		return nil, s.ControlError(err)
 	}
+	if apierrors.IsForbidden(setsErr) {
+		a.Notes = append(a.Notes, "MachineDeployments were found by the Machines' labels, for want of the right to list MachineSets.")
+	} else if setsErr != nil {
+		a.failed("MachineDeployments were found by the Machines' labels", s.ControlError(setsErr))
+	}
 	selected := &s.Machines
 	if a.Selector != "" {
-		selected, informers.Machines.LabelSelector = &cluster.Store[view.Machine]{}, a.Selector
+		selected, informers.Machines.LabelSelector = &cluster.Store[view.Machine]{Link: s.Machines.Link}, a.Selector
 		if err := informers.Machines.Load(ctx, selected); err != nil {
 			return nil, s.ControlError(err)
 		}
@@ -102,7 +108,7 @@ func (a *auditor) poolNames() string {
 }
 
 func inPool(m *view.Machine, pool string) bool {
-	return sameName(pool, m.Pool()) || sameName(pool, m.Deployment)
+	return sameName(pool, m.Pool()) || sameName(pool, m.UnlinkedPool()) || sameName(pool, m.Deployment)
 }
 
 func sameName(typed, name string) bool {

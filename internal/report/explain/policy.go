@@ -59,6 +59,8 @@ func (e explanation) origin(source policy.Source) string {
 		return "built-in default"
 	case source == policy.FromClass:
 		return "MachineClass " + e.Input.Machine.Class
+	case source == policy.FromDeployment:
+		return "MachineDeployment " + e.Input.Machine.Deployment
 	case source == policy.FromPool && e.Input.Deployment != nil:
 		return "pool (MachineDeployment " + e.Input.Deployment.Name + ")"
 	case source == policy.FromPool:
