@@ -61,8 +61,8 @@ func run(ctx context.Context, f *cliflags.Run, shared *sharedFlags) error {
 		LeaderElectionNamespace:       source.Namespace,
 		LeaderElectionReleaseOnCancel: true,
 		LeaseDuration:                 &f.LeaseDuration,
-		RenewDeadline:                 new(f.LeaseDuration * 2 / 3),
-		RetryPeriod:                   new(f.LeaseDuration * 2 / 15),
+		RenewDeadline:                 new(f.LeaseDuration * 5 / 8),
+		RetryPeriod:                   new(f.LeaseDuration / 4), // nearly all the requests of an idle process
 	})
 	if err != nil {
 		return err

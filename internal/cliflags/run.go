@@ -33,7 +33,7 @@ func (f *Run) Bind(flags *pflag.FlagSet, shared *Shared) {
 	flags.DurationVar(&settings.BalancerDelay, "balancer-delay", settings.BalancerDelay, "how long before its stop a node leaves the load balancers; 0 leaves it in")
 	flags.DurationVar(&f.Options.PollInterval, "restart-poll-interval", controller.DefaultPollInterval, "how often a restart looks at its drain, VM or node")
 	flags.BoolVar(&f.LeaderElect, "leader-elect", true, "act only while holding the Lease "+controller.Name)
-	flags.DurationVar(&f.LeaseDuration, "leader-elect-lease-duration", 15*time.Second, "how long a standby waits for a leader that has gone silent")
+	flags.DurationVar(&f.LeaseDuration, "leader-elect-lease-duration", 40*time.Second, "how long a standby waits for a leader that has gone silent")
 	flags.StringVar(&f.MetricsAddress, "metrics-bind-address", ":8080", "where /metrics is served; 0 is off")
 	flags.StringVar(&f.ProbeAddress, "health-probe-bind-address", ":8081", "where /healthz and /readyz are served; 0 is off")
 	f.Logs.bind(flags)

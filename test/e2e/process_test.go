@@ -70,12 +70,13 @@ func TestUnreachableTargetClusterIsLoggedAndTriedAgain(t *testing.T) {
 
 func TestOnlyTheLeaderWorksAndAnotherTakesOver(t *testing.T) {
 	env := newEnv(t)
-	first := env.Run("--leader-elect")
+	const shortLease = "--leader-elect-lease-duration=12s"
+	first := env.Run("--leader-elect", shortLease)
 	expectBlanked(env, gcpMachine(env, "first"))
 
 	own, err := env.NewProxy(env.Control, env.Control.Config)
 	env.Must(err)
-	second := env.Run("--leader-elect", "--control-kubeconfig="+own.Kubeconfig)
+	second := env.Run("--leader-elect", shortLease, "--control-kubeconfig="+own.Kubeconfig)
 	waitForCall(env, own.Gate(), "get leases", "userdata-scrubber")
 	waitForPage(env, second.ProbeURL+"/readyz")
 	expectBlanked(env, gcpMachine(env, "second"))

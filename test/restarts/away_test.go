@@ -46,7 +46,7 @@ func TestStoppedVMIsStartedWhileAnAPIServerIsAway(t *testing.T) {
 			control, target := silenced(b.ControlProxy), silenced(b.TargetProxy)
 			return func() { control(); target() }
 		}},
-		{name: "control, and the lease is lost", flags: []string{"--leader-elect"}, away: func(b *bench, run *sandbox.Scrubber) func() {
+		{name: "control, and the lease is lost", flags: []string{"--leader-elect", "--leader-elect-lease-duration=12s"}, away: func(b *bench, run *sandbox.Scrubber) func() {
 			restore := cutOff(b.ControlProxy)
 			(&trial{Env: b.Env, m: b.spare}).until("the lease is lost", func() bool { return strings.Contains(run.Stderr(), "Starting a stopped VM before exiting") })
 			return func() {
