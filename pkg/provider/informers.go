@@ -92,6 +92,20 @@ func (s *Source) FreshNode(ctx context.Context, name string) (*corev1.Node, erro
 	return node, nil
 }
 
+// CurrentNode returns the view of a Node as the API server has it now, or nil. Most of a
+// Node is its status, which is fetched only if the metadata shows that the store is behind.
+func (s *Source) CurrentNode(ctx context.Context, name string) (*view.Node, error) {
+	head, err := s.Target.Metadata.Resource(corev1.SchemeGroupVersion.WithResource("nodes")).Get(ctx, name, metav1.GetOptions{})
+	if cached := s.Nodes.Item(types.NamespacedName{Name: name}); err == nil && head.ResourceVersion == cached.Version {
+		return cached.View, nil
+	}
+	node, err := s.FreshNode(ctx, name)
+	if node == nil {
+		return nil, err
+	}
+	return s.NodeView(node), nil
+}
+
 // PutNode shows the result of a write to a Node in the store at once.
 func (s *Source) PutNode(node *corev1.Node) {
 	if key := (types.NamespacedName{Name: node.Name}); s.Nodes.Get(key) != nil {

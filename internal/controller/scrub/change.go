@@ -139,11 +139,11 @@ func (c *Controller) lastCheck(ctx context.Context, in plan.Input, p plan.Plan) 
 	if err := c.source.Confirm(ctx, m); err != nil {
 		return in, record.Outcome{}, err
 	}
-	node, err := c.source.FreshNode(ctx, m.Node)
+	node, err := c.source.CurrentNode(ctx, m.Node)
 	if err != nil {
 		return in, record.Outcome{}, err
 	}
-	if gate := in.Gate.Check(c.source.PairWith(m, node)); gate.Result != record.Pass {
+	if gate := in.Gate.Check(c.source.Pair(m, node)); gate.Result != record.Pass {
 		c.Unsettle(m.Name)
 		return in, gate.Outcome, nil
 	}
