@@ -1,6 +1,8 @@
 package e2e
 
 import (
+	"bytes"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -14,7 +16,7 @@ import (
 	"github.com/userdata-scrubber/userdata-scrubber/test/sim/gcpsim"
 )
 
-func TestEachGCPMachineCostsFourRequestsAndFourCalls(t *testing.T) {
+func TestEachGCPMachineCostsFourRequests(t *testing.T) {
 	const size = 20
 	env := newEnv(t)
 	machines := env.Pool(sandbox.PoolSpec{Cloud: env.GCP, Size: size, Policy: enforce}).Machines()
@@ -40,13 +42,92 @@ func TestEachGCPMachineCostsFourRequestsAndFourCalls(t *testing.T) {
 	if byOp["list pods"]+byOp["watch pods"] > 0 {
 		t.Error("a live scrub read the pods")
 	}
-	calls := sandboxtest.Calls(env.GCP.Gate(), func(call sim.Call) bool { return !call.Auth })
-	if writes := len(sandboxtest.Writes(env.GCP.Gate())); len(calls) > 4*size || writes != size {
-		t.Errorf("%d machines cost %d cloud calls with %d writes", size, len(calls), writes)
+}
+
+func TestGCPCallsForEachMachine(t *testing.T) {
+	const slow = 3 * time.Second
+	for _, c := range []struct {
+		name        string
+		zones, size int
+		operation   time.Duration
+		qps         string
+		most        float64
+	}{
+		{"many with slow operations, in three zones at the default rate", 3, 35, slow, "10", 1.3},
+		{"many with slow operations, at any rate", 1, 60, slow, "0", 1.3},
+		{"a single one with a slow operation", 1, 1, slow, "10", 4},
+		{"a few in each zone with very slow operations", 3, 4, 4 * slow, "0", 4},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			env := newEnvWith(t, sandbox.Options{NoHeartbeats: true, GCP: gcpsim.Options{OperationDelay: c.operation}})
+			var machines []*sandbox.Machine
+			for zone := range c.zones {
+				spec := bytes.Replace(env.GCP.ProviderSpec(env.Namespace), []byte(gcpsim.Zone), fmt.Appendf(nil, "europe-west1-%c", 'b'+zone), 1)
+				pool := env.Pool(sandbox.PoolSpec{Cloud: env.GCP, Zone: zone + 1, Size: c.size, ProviderSpec: spec, Policy: enforce})
+				machines = append(machines, pool.Machines()...)
+			}
+			env.Run("--cloud-qps=" + c.qps)
+			expectBlanked(env, machines...)
+			expectGCPCalls(env, machines, int(c.most*float64(len(machines))))
+		})
 	}
-	if exchanges := len(env.GCP.Gate().Calls()) - len(calls); exchanges != 1 {
-		t.Errorf("one account cost %d token exchanges", exchanges)
+}
+
+func TestGCPRoleThatMayNotListIsAskedOnce(t *testing.T) {
+	env := newEnvWith(t, sandbox.Options{NoHeartbeats: true})
+	env.GCP.Deny("compute.instances.list")
+	first := env.Pool(sandbox.PoolSpec{Cloud: env.GCP, Name: "first", Size: 12, Policy: enforce})
+	second := env.Pool(sandbox.PoolSpec{Cloud: env.GCP, Name: "second", Size: 12})
+	env.Run()
+	expectBlanked(env, first.Machines()...)
+	env.Must(second.SetPolicy(t.Context(), enforce))
+	expectBlanked(env, second.Machines()...)
+
+	if byOp := expectGCPCalls(env, env.Machines(), 4*24+1); byOp["instances.list"] != 1 {
+		t.Errorf("want one list, got %v", byOp)
 	}
+}
+
+// expectGCPCalls checks the cost of scrubbing the machines, and returns the calls by their operation.
+func expectGCPCalls(env *sandboxtest.Env, machines []*sandbox.Machine, most int) map[string]int {
+	env.T.Helper()
+	byOp, calls := map[string]int{}, env.GCP.Gate().Calls()
+	for _, call := range calls {
+		byOp[call.Op]++
+	}
+	env.T.Log(len(machines), "machines:", byOp)
+	if len(calls)-1 > most || byOp["token"] != 1 || byOp["instances.setMetadata"] != len(machines) {
+		env.T.Errorf("%d machines cost %v; want one sign-in and at most %d calls, with one write each", len(machines), byOp, most)
+	}
+	for _, m := range machines {
+		if own := callsAbout(env.GCP.Gate(), m.Name); len(own) > 4 {
+			env.T.Errorf("%s cost %d calls of its own", m.Name, len(own))
+		}
+	}
+	return byOp
+}
+
+func TestGCPFailuresAmongManyWritesAreFound(t *testing.T) {
+	env := newEnvWith(t, sandbox.Options{NoHeartbeats: true})
+	machines := env.Pool(sandbox.PoolSpec{Cloud: env.GCP, Size: 14, Policy: enforce}).Machines()
+	raced, ignored, foreign, denied := machines[0], machines[1], machines[2], machines[3:]
+	for _, m := range machines[:3] {
+		env.GCP.Set(m.Name, func(s *gcpsim.Settings) { s.ServiceAccount = false })
+	}
+	env.GCP.Set(raced.Name, func(s *gcpsim.Settings) { s.Races, s.LateConflicts = 1, true })
+	env.GCP.Set(ignored.Name, func(s *gcpsim.Settings) { s.IgnoreWrites = 1000 })
+	env.GCP.Set(foreign.Name, func(s *gcpsim.Settings) { s.Tags = nil })
+	env.GCP.Deny(gcpsim.ActAs)
+	env.Run()
+
+	for _, m := range denied {
+		env.WaitFor(m, record.Failed, record.Forbidden)
+	}
+	env.WaitFor(ignored, record.Failed, record.NotConfirmed)
+	env.WaitFor(foreign, record.Failed, record.IdentityMismatch)
+	expectUntouched(env, foreign)
+	expectBlanked(env, raced)
+	waitForCall(env, env.GCP.Gate(), "instances.list", anyTarget)
 }
 
 func TestFinishedMachinesCostNothingThroughHeartbeatsAndARestart(t *testing.T) {
@@ -104,10 +185,10 @@ func TestObstacleDelaysNoOtherMachine(t *testing.T) {
 				}
 				return sim.Fault{}
 			})
-		}, "instances.get", onAzure},
+		}, "instances.list", onAzure},
 		{"a throttled account", func(env *sandboxtest.Env, _ []*sandbox.Machine) {
 			env.GCP.ExhaustQuota(gcpsim.DefaultProject, time.Hour)
-		}, "instances.get", onAzure},
+		}, "instances.list", onAzure},
 		{"long operations in the same account", func(env *sandboxtest.Env, machines []*sandbox.Machine) {
 			for _, m := range machines {
 				env.GCP.Set(m.Name, func(s *gcpsim.Settings) { s.HoldOperations = true })

@@ -18,15 +18,27 @@ const (
 	batchSize = 100
 	// The next batch begins when fewer than minInFlight machines are left of the earlier ones.
 	minInFlight = 8
-	// readBackDelay gathers the machines whose writes are to be read back together.
-	readBackDelay = 500 * time.Millisecond
+	// A batch that is not full waits in steps of gatherStep, up to gatherSteps, for the machines in the queue.
+	gatherStep, gatherSteps = 10 * time.Millisecond, 200
+	// A write is read back after as long again as it has been under way, within these bounds.
+	minReadBack, maxReadBack = 500 * time.Millisecond, 4 * time.Second
 )
 
 // account holds the machines of one set of credentials that wait to be read. A slow account delays only those.
 type account struct {
-	// due machines go in the next batches, and written ones join them after readBackDelay.
-	due, written []*view.Machine
-	inFlight     int
+	// due machines go in the next batches.
+	due       []*view.Machine
+	gathering bool
+	inFlight  int
+	// written counts the machines that wait to be read back, and open is the group that further ones join.
+	written int
+	open    *readBack
+}
+
+// readBack is a group of written machines, which become due once the last of them may show its write.
+type readBack struct {
+	machines []*view.Machine
+	at       time.Time
 }
 
 // schedule has a machine's VM read.
@@ -48,20 +60,32 @@ func (c *Controller) schedule(client cloud.Client, m *view.Machine) {
 }
 
 // readBackSoon has a busy machine read again, together with the others that were written at about the same time.
-func (c *Controller) readBackSoon(client cloud.Client, m *view.Machine) {
+func (c *Controller) readBackSoon(client cloud.Client, m *view.Machine, sentAt time.Time) {
 	c.update(m, func(s *state) {
 		s.stage, s.postponed = scheduled, false
-		a := c.account(client)
-		if a.written = append(a.written, m); len(a.written) > 1 {
-			return
+		a, now := c.account(client), c.source.Clock.Now()
+		if a.written++; a.open == nil || len(a.open.machines) == batchSize {
+			a.open = &readBack{}
+			go c.awaitReadBack(client, a, a.open)
 		}
-		c.source.Clock.AfterFunc(readBackDelay, func() {
-			c.mu.Lock()
-			defer c.mu.Unlock()
-			a.due, a.written = append(a.written, a.due...), nil
-			c.dispatch(client)
-		})
+		a.open.machines = append(a.open.machines, m)
+		if at := now.Add(min(max(now.Sub(sentAt), minReadBack), maxReadBack)); at.After(a.open.at) {
+			a.open.at = at
+		}
 	})
+}
+
+func (c *Controller) awaitReadBack(client cloud.Client, a *account, group *readBack) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for c.source.Clock.Now().Before(group.at) {
+		c.sleep(group.at.Sub(c.source.Clock.Now()))
+	}
+	if a.open == group {
+		a.open = nil
+	}
+	a.due, a.written = append(group.machines, a.due...), a.written-len(group.machines)
+	c.dispatch(client)
 }
 
 // Reading reports whether any VM is being read.
@@ -71,7 +95,13 @@ func (c *Controller) Reading() bool {
 	return len(c.accounts) > 0
 }
 
-// account and dispatch need c.mu.
+// sleep, account and dispatch need c.mu. sleep lets go of it meanwhile.
+func (c *Controller) sleep(d time.Duration) {
+	c.mu.Unlock()
+	defer c.mu.Lock()
+	c.source.Clock.Sleep(d)
+}
+
 func (c *Controller) account(client cloud.Client) *account {
 	if c.accounts[client] == nil {
 		c.accounts[client] = &account{}
@@ -81,13 +111,28 @@ func (c *Controller) account(client cloud.Client) *account {
 
 func (c *Controller) dispatch(client cloud.Client) {
 	switch a := c.accounts[client]; {
-	case a.inFlight+len(a.due)+len(a.written) == 0:
+	case a.inFlight+len(a.due)+a.written == 0:
 		delete(c.accounts, client)
-	case a.inFlight < minInFlight && len(a.due) > 0:
-		batch := slices.Clone(a.due[:min(len(a.due), batchSize)])
-		a.due, a.inFlight = slices.Delete(a.due, 0, len(batch)), a.inFlight+len(batch)
-		go c.readBatch(client, batch)
+	case a.inFlight < minInFlight && len(a.due) > 0 && !a.gathering:
+		a.gathering = true
+		go func() { c.readBatch(client, c.gather(a)) }()
 	}
+}
+
+// gather takes the next batch. Machines often become due together, and the first must not go ahead alone.
+func (c *Controller) gather(a *account) []*view.Machine {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for step := 0; len(a.due) < batchSize && step < gatherSteps && (step == 0 || c.Queue.Len() > 0); step++ {
+		c.sleep(gatherStep)
+	}
+	size := len(a.due)
+	if size > batchSize {
+		size = min(size/2, batchSize) // leaves no handful over, which would be read one by one
+	}
+	batch := slices.Clone(a.due[:size])
+	a.due, a.inFlight, a.gathering = slices.Delete(a.due, 0, len(batch)), a.inFlight+len(batch), false
+	return batch
 }
 
 func (c *Controller) done(client cloud.Client) {

@@ -158,7 +158,7 @@ func (c *Controller) lastCheck(ctx context.Context, in plan.Input, p plan.Plan) 
 func (c *Controller) followWrite(j job, in plan.Input, write change, listed bool) (result recorder.Result, ended bool) {
 	switch {
 	case write.operation != nil && listed && c.source.Clock.Since(write.sentAt) < showTime:
-		c.readBackSoon(j.connection.Client, in.Machine)
+		c.readBackSoon(j.connection.Client, in.Machine, write.sentAt)
 		return result, false
 	case write.operation != nil:
 		go c.await(j, write, false)

@@ -3,6 +3,7 @@ package gcp
 import (
 	"context"
 	"net/http"
+	"sync/atomic"
 
 	"google.golang.org/api/compute/v1"
 	"google.golang.org/api/googleapi"
@@ -15,6 +16,25 @@ type client struct {
 	service *compute.Service
 	account *cloud.Account
 	tokens  *tokens
+
+	// halvings is how often the page size was halved, to keep a page within maxReply.
+	halvings atomic.Int32
+	// listRefusedAt is when a batch's list was last refused, in Unix seconds.
+	listRefusedAt atomic.Int64
+}
+
+// maxReply bounds the memory of a list. One VM always fits, with 512 KiB of metadata that is all escapes.
+const maxReply = 4 << 20
+
+// bounded fails the read of a reply that is longer than maxReply.
+type bounded struct{ http.RoundTripper }
+
+func (b bounded) RoundTrip(request *http.Request) (*http.Response, error) {
+	reply, err := b.RoundTripper.RoundTrip(request)
+	if err == nil {
+		reply.Body = http.MaxBytesReader(nil, reply.Body, maxReply)
+	}
+	return reply, err
 }
 
 // method is a method of the API, with the permission that it demands.

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"net/http"
 	"strings"
 	"sync"
 
@@ -30,7 +31,7 @@ func New(caller *cloud.Caller, endpoint string) cloud.Driver {
 	endpoint = strings.TrimRight(endpoint, "/")
 	return &driver{caller: caller, endpoint: endpoint, service: sync.OnceValues(func() (*compute.Service, error) {
 		return compute.NewService(context.Background(),
-			option.WithHTTPClient(caller.HTTP),
+			option.WithHTTPClient(&http.Client{Transport: bounded{caller.HTTP.Transport}, CheckRedirect: caller.HTTP.CheckRedirect}),
 			option.WithEndpoint(cmp.Or(endpoint, "https://compute.googleapis.com")+"/compute/v1/"),
 			// Without a logger of ours, an environment variable makes the SDK log bodies.
 			option.WithLogger(slog.New(slog.DiscardHandler)),

@@ -12,9 +12,14 @@ import (
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/cloud"
 )
 
+var errTooLong = cloud.Errorf(cloud.Refused, "Compute Engine's reply is longer than %d MiB", maxReply>>20)
+
 // classify turns an SDK's error into ours. Of what Google sent it keeps only
 // the reason, since a message can quote the request.
 func classify(m method, err error) error {
+	if errors.As(err, new(*http.MaxBytesError)) {
+		return errTooLong
+	}
 	reply, answered := errors.AsType[*googleapi.Error](err)
 	if !answered {
 		return cloud.Unreachable(m.name, err)

@@ -44,7 +44,7 @@ type instance struct {
 	vm       cloud.VM
 }
 
-func (c *client) instance(t target, described *compute.Instance) (cloud.Instance, error) {
+func (c *client) instance(t target, described *compute.Instance, listed bool) (cloud.Instance, error) {
 	// A reply without these would pass for a clean VM.
 	if described.Name != t.name || described.Id == 0 ||
 		described.Metadata == nil || described.Metadata.Fingerprint == "" || slices.Contains(described.Metadata.Items, nil) {
@@ -54,7 +54,7 @@ func (c *client) instance(t target, described *compute.Instance) (cloud.Instance
 		return nil, err
 	}
 	i := &instance{client: c, zone: t.zone, name: t.name, id: strconv.FormatUint(described.Id, 10), metadata: described.Metadata}
-	i.vm = cloud.VM{Provider: provider, Status: cloud.Status{Power: cloud.Pending}, Writer: i}
+	i.vm = cloud.VM{Provider: provider, Status: cloud.Status{Power: cloud.Pending}, Listed: listed, Writer: i}
 	if power, known := powers[described.Status]; known {
 		i.vm.Status.Power = power
 	}

@@ -1,10 +1,13 @@
 package gcp
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
+	"time"
 
+	"golang.org/x/sync/errgroup"
 	"google.golang.org/api/compute/v1"
 
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/cloud"
@@ -13,8 +16,10 @@ import (
 const (
 	// instanceFields must keep all the metadata, since a write sends it back.
 	instanceFields = "id,name,status,lastStartTimestamp,tags/items,metadata"
-	// pageSize is half of what the API allows, as a page holds the userdata of all its VMs.
-	pageSize = 250
+	// minListed is the number of VMs from which it pays to follow their writes by lists.
+	minListed = 10
+	// listAgainAfter is how long batches do without lists once one was refused.
+	listAgainAfter = time.Hour
 )
 
 func (c *client) Read(ctx context.Context, ref cloud.Ref) (cloud.Instance, error) {
@@ -22,6 +27,10 @@ func (c *client) Read(ctx context.Context, ref cloud.Ref) (cloud.Instance, error
 	if err != nil {
 		return nil, err
 	}
+	return c.get(ctx, t)
+}
+
+func (c *client) get(ctx context.Context, t target) (cloud.Instance, error) {
 	described, err := send(ctx, c, getMethod, c.service.Instances.Get(t.project, t.zone, t.name).Fields(instanceFields))
 	if cloud.KindOf(err) == cloud.NotFound {
 		return nil, missing(t.location)
@@ -29,20 +38,72 @@ func (c *client) Read(ctx context.Context, ref cloud.Ref) (cloud.Instance, error
 	if err != nil {
 		return nil, err
 	}
-	return c.instance(t, described)
+	return c.instance(t, described, false)
 }
 
 func missing(l location) error {
 	return cloud.Errorf(cloud.NotFound, "Compute Engine knows no instance %s in %s/%s", l.name, l.project, l.zone)
 }
 
-func (c *client) ReadBatch(ctx context.Context, refs []cloud.Ref, each func(int, cloud.Instance, error)) {
-	cloud.ReadEach(ctx, c, refs, each)
+func (c *client) ReadAll(ctx context.Context, refs []cloud.Ref, each func(int, cloud.Instance, error)) {
+	for _, z := range c.zones(refs, each) {
+		// The prefix keeps out most other clusters of the project.
+		err := z.list(ctx, commonPrefix(z.names())+".*", cloud.Patiently, func(w wanted, described *compute.Instance) {
+			found, err := c.instance(w.target, described, true)
+			each(w.index, found, err)
+		})
+		for _, w := range z.rest() {
+			each(w.index, nil, cmp.Or(err, missing(w.location)))
+		}
+	}
 }
 
-func (c *client) ReadAll(ctx context.Context, refs []cloud.Ref, each func(int, cloud.Instance, error)) {
-	targets := make([]target, len(refs))
-	zones := map[string]map[string][]int{} // the indexes of refs, by zone and name
+func (c *client) ReadBatch(ctx context.Context, refs []cloud.Ref, each func(int, cloud.Instance, error)) {
+	// Go blocks at the limit, so the next page is fetched only when the last one has been handed out.
+	var group errgroup.Group
+	group.SetLimit(cloud.Parallelism)
+	hand := func(i int, read func() (cloud.Instance, error)) {
+		group.Go(func() error {
+			found, err := read()
+			each(i, found, err)
+			return nil
+		})
+	}
+	fail := func(i int, _ cloud.Instance, err error) { hand(i, func() (cloud.Instance, error) { return nil, err }) }
+	for _, z := range c.zones(refs, fail) {
+		var err error
+		if many := len(z.wanted) >= minListed; len(refs) >= minListed && len(z.wanted) > 1 {
+			err = z.listByName(ctx, func(w wanted, described *compute.Instance) {
+				hand(w.index, func() (cloud.Instance, error) { return c.instance(w.target, described, many) })
+			})
+		}
+		for _, w := range z.rest() {
+			if err != nil {
+				fail(w.index, nil, err)
+			} else {
+				hand(w.index, func() (cloud.Instance, error) { return c.get(ctx, w.target) })
+			}
+		}
+	}
+	_ = group.Wait() // no goroutine fails
+}
+
+// wanted is a VM with its index among the refs.
+type wanted struct {
+	target
+	index int
+}
+
+// zone holds those of a read's VMs in one zone that no list has shown yet, by name.
+type zone struct {
+	client *client
+	name   string
+	wanted map[string][]wanted
+}
+
+// zones sorts the refs by zone, and reports those that name no VM of ours to each.
+func (c *client) zones(refs []cloud.Ref, each func(int, cloud.Instance, error)) map[string]*zone {
+	zones := map[string]*zone{}
 	for i, ref := range refs {
 		t, err := parseRef(ref, c.project)
 		if err != nil {
@@ -50,62 +111,13 @@ func (c *client) ReadAll(ctx context.Context, refs []cloud.Ref, each func(int, c
 			continue
 		}
 		if zones[t.zone] == nil {
-			zones[t.zone] = map[string][]int{}
+			zones[t.zone] = &zone{client: c, name: t.zone, wanted: map[string][]wanted{}}
 		}
-		targets[i], zones[t.zone][t.name] = t, append(zones[t.zone][t.name], i)
+		zones[t.zone].wanted[t.name] = append(zones[t.zone].wanted[t.name], wanted{t, i})
 	}
-	for zone, wanted := range zones {
-		err := c.list(ctx, zone, commonPrefix(slices.Collect(maps.Keys(wanted))), func(described *compute.Instance) {
-			for _, i := range wanted[described.Name] {
-				found, err := c.instance(targets[i], described)
-				each(i, found, err)
-			}
-			delete(wanted, described.Name)
-		})
-		for _, indexes := range wanted {
-			for _, i := range indexes {
-				if err != nil {
-					each(i, nil, err)
-				} else {
-					each(i, nil, missing(targets[i].location))
-				}
-			}
-		}
-	}
+	return zones
 }
 
-// list visits a zone's VMs whose names have the prefix, which keeps out most other clusters of the project.
-func (c *client) list(ctx context.Context, zone, prefix string, visit func(*compute.Instance)) error {
-	call := c.service.Instances.List(c.project, zone).MaxResults(pageSize).Fields("nextPageToken,items(" + instanceFields + ")")
-	if prefix != "" {
-		call.Filter("name eq " + prefix + ".*")
-	}
-	for token := ""; ; call.PageToken(token) {
-		var page *compute.InstanceList
-		err := cloud.Patiently(ctx, func() (err error) {
-			page, err = send(ctx, c, listMethod, call)
-			return err
-		})
-		if err != nil {
-			return err
-		}
-		for _, described := range page.Items {
-			if described != nil {
-				visit(described)
-			}
-		}
-		if page.NextPageToken == "" || page.NextPageToken == token {
-			return nil
-		}
-		token = page.NextPageToken
-	}
-}
+func (z *zone) names() []string { return slices.Sorted(maps.Keys(z.wanted)) }
 
-func commonPrefix(names []string) string {
-	low, high := slices.Min(names), slices.Max(names)
-	n := 0
-	for n < len(low) && low[n] == high[n] {
-		n++
-	}
-	return low[:n]
-}
+func (z *zone) rest() []wanted { return slices.Concat(slices.Collect(maps.Values(z.wanted))...) }

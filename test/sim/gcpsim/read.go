@@ -20,6 +20,9 @@ const (
 var (
 	instanceSchema = schema(instanceFields)
 	listSchema     = schema("kind,nextPageToken,items(" + instanceFields + ")")
+	// nameFilter is the one kind of filter that is served: RE2 for the whole name. Parentheses
+	// also group expressions, so they are taken as part of the pattern only within quotes.
+	nameFilter = regexp.MustCompile(`^name eq (?:"([^"]+)"|'([^']+)'|([^"'()]+))$`)
 )
 
 func (i *instance) describe() object {
@@ -64,9 +67,12 @@ func (c *Cloud) list(r *request) (object, *apiError) {
 		return nil, invalid("invalid", "Invalid value for field 'maxResults'.")
 	}
 	size = min(cmp.Or(size, maxResults), c.options.MaxPage)
-	pattern, byName := strings.CutPrefix(cmp.Or(r.query.Get("filter"), "name eq .*"), "name eq ")
-	filter, err := regexp.Compile("^(?:" + strings.Trim(pattern, `"'`) + ")$")
-	if err != nil || !byName {
+	literal := nameFilter.FindStringSubmatch(cmp.Or(r.query.Get("filter"), "name eq .*"))
+	if literal == nil {
+		return nil, invalid("invalid", "Invalid list filter expression.")
+	}
+	filter, err := regexp.Compile("^(?:" + strings.Join(literal[1:], "") + ")$")
+	if err != nil {
 		return nil, invalid("invalid", "Invalid list filter expression.")
 	}
 	var found []*instance

@@ -31,7 +31,11 @@ type method struct {
 	handle func(*request) (object, *apiError)
 }
 
-const setMetadataMethod = "instances.setMetadata"
+const (
+	setMetadataMethod = "instances.setMetadata"
+	// maxURL is the longest that Google's Python client sends. The API's documentation names no limit.
+	maxURL = 2048
+)
 
 func (c *Cloud) routes() http.Handler {
 	mux := http.NewServeMux()
@@ -91,6 +95,8 @@ func (c *Cloud) answer(r *request, m method) (object, *apiError) {
 	defer c.mu.Unlock()
 	token, who, valid := c.bearer(r.Request)
 	switch {
+	case len("https://compute.googleapis.com"+r.RequestURI) > maxURL:
+		return nil, &apiError{http.StatusRequestURITooLong, "uriTooLong", "The URL is too long."}
 	case !valid:
 		return nil, injected(sim.Unauthorized, r, m)
 	case !token.computes, who.project != r.project, c.denied[m.permission] > 0:
