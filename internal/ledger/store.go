@@ -55,8 +55,10 @@ func (s Store) Update(ctx context.Context, change func(*Ledger) error) (*Ledger,
 		} else {
 			err = s.Client.Update(ctx, configMap)
 		}
-		l.ResourceVersion = configMap.ResourceVersion
-		return err
+		if l.ResourceVersion = configMap.ResourceVersion; err != nil {
+			return fmt.Errorf("write the ledger: %w", err)
+		}
+		return nil
 	})
 	if err != nil {
 		return nil, err
