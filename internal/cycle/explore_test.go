@@ -95,7 +95,7 @@ func (s *system) unsafe() string {
 		return ""
 	case s.marked:
 		return "the restart has ended with our marks on the node"
-	case s.deleting:
+	case s.deleting, s.ranAgain && s.halted: // a VM that has run can go down again at any time
 	case s.vm.power != cloud.Running:
 		return "the restart has ended with the VM " + string(s.vm.power)
 	case s.nodeDead && !s.halted:

@@ -42,8 +42,8 @@ type world struct {
 	failed, deleting, vanished bool
 
 	listed, halted, exiting, ended bool
-	// stopped is set once a stop has taken effect, and restored once an old record is back.
-	stopped, restored bool
+	// stopped is set once a stop has taken effect, ranAgain once a start has, and restored once an old record is back.
+	stopped, ranAgain, restored bool
 	// harmed is set once something has happened that is worth a halt.
 	harmed bool
 	faults int8
@@ -150,7 +150,7 @@ func (s system) act(l luck) system {
 	switch {
 	case s.Doing == Stop && s.exiting:
 		s.breach = "a process that is exiting sends a stop"
-	case s.Doing == Done && s.exiting && s.vm.power != cloud.Running && !s.deleting && !s.harmed:
+	case s.Doing == Done && s.exiting && s.vm.power != cloud.Running && !s.harmed && !s.ranAgain:
 		s.breach = "a process exits with its VM down"
 	}
 	return s
@@ -241,6 +241,7 @@ func (s *system) progress() bool {
 		s.nodeDown = true
 	case s.vm.power == cloud.Pending:
 		s.change(func(v *vm) { v.power = cloud.Running })
+		s.ranAgain = true
 	case s.vm.power == cloud.Running && s.nodeDown && !s.nodeDead:
 		s.booted, s.nodeDown = true, false
 	default:

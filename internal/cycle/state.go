@@ -55,7 +55,7 @@ type Timers struct {
 // Adopt returns the state of a stored restart. listed says whether the ledger has it, and not only the record.
 func Adopt(stored record.Restart, listed bool, now time.Time) State {
 	s := State{Restart: stored, Since: Timers{Adopted: now}}
-	if !s.StopAt.IsZero() {
+	if !s.StopAt.IsZero() || s.Step == record.Write || s.Step == record.Start || s.Step == record.WaitForNode {
 		// The intent to stop is all that we know, and it counts as a stop.
 		s.Stop, s.Since.StopInDoubt = Inherited, now
 	}

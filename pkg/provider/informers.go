@@ -82,6 +82,9 @@ func (s *Source) ControlError(err error) error {
 
 // FreshNode reads a Node past the store. It returns nil if there is none.
 func (s *Source) FreshNode(ctx context.Context, name string) (*corev1.Node, error) {
+	if name == "" {
+		return nil, nil
+	}
 	node, err := s.Target.Core.Nodes().Get(ctx, name, metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err):

@@ -167,7 +167,9 @@ func (s *Source) Restarting(name string) (entry ledger.Entry, found, listed bool
 	if m == nil || !m.OwnRecord().UnderWay() {
 		return entry, false, false
 	}
-	return ledger.Entry{Pool: m.Pool(), Class: m.Class, Instance: m.ProviderID, Restart: *m.Record.Restart}, true, false
+	entry = ledger.Entry{Pool: m.Pool(), Class: m.Class, Instance: m.ProviderID, Restart: *m.Record.Restart}
+	entry.Node = cmp.Or(entry.Node, m.Node) // someone may have edited the record
+	return entry, true, false
 }
 
 // ControlSynced reports whether the stores of the control cluster are filled, so that a policy can be trusted.

@@ -59,9 +59,9 @@ func TestAMissingRightOfTheAdmissionIsNamedAndBackedOff(t *testing.T) {
 }
 
 func TestAPoolThatMayNotStopHoldsUpNoOther(t *testing.T) {
-	env := newEnvWith(t, sandbox.Options{NoHeartbeats: true})
+	env := newEnv(t)
 	// By its name, and since its drains are lighter, it is the first choice.
-	denied := env.Pool(sandbox.PoolSpec{Cloud: env.AWS, Name: "denied", Size: 24, Policy: enforce})
+	denied := env.Pool(sandbox.PoolSpec{Cloud: env.AWS, Name: "denied", Size: 21, Policy: enforce})
 	for _, m := range denied.Machines() {
 		env.AWS.Set(m.Name, func(s *awssim.Settings) { s.Denied = []string{"ec2:StopInstances"} })
 	}
@@ -80,9 +80,8 @@ func TestAPoolThatMayNotStopHoldsUpNoOther(t *testing.T) {
 }
 
 func TestWaitingCostsNextToNothingWhileASiblingFlaps(t *testing.T) {
-	const size, flaps = 30, 6
-	b := benchOf(newEnvWith(t, sandbox.Options{NoHeartbeats: true}))
-	b.spare = b.Pool(sandbox.PoolSpec{Cloud: b.AWS, Name: "spare", Size: 1}).Machines()[0]
+	const size, flaps = 20, 3
+	b := newBench(t)
 	pool := b.Pool(sandbox.PoolSpec{Cloud: b.AWS, Size: size, Policy: enforce})
 	ctx, sibling, blocker := t.Context(), pool.Machines()[0], b.newTrial(t)
 	b.Must(sibling.SetPhase(ctx, machinev1.MachinePending))

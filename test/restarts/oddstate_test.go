@@ -111,11 +111,11 @@ func TestALostNodeStaysFailedUntilItIsBack(t *testing.T) {
 		return func(tr *trial) {
 			comeBack := tr.behaving(sandbox.Behavior{StayDown: true})
 			tr.optIn()
-			tr.expect(endedBadly("was not back", blanked, holdingPlace))
+			tr.expect(endedBadly("within 1s", blanked, holdingPlace))
 			meanwhile(tr)
 			tr.caughtUp()
 			tr.Consistently(500*time.Millisecond, func() error {
-				if r := tr.Record(tr.m); r.Reason != record.RestartFailed || !strings.Contains(r.Message, "was not back") {
+				if r := tr.Record(tr.m); r.Reason != record.RestartFailed || !strings.Contains(r.Message, "within 1s") {
 					return fmt.Errorf("the record is %+v while the node is down", r.Outcome)
 				}
 				return nil

@@ -100,15 +100,11 @@ func marksOf(node *corev1.Node) *record.Marks {
 }
 
 func (r *run) unmarkNode(ctx context.Context) error {
-	m, name := cmp.Or(r.machine(), r.sighting().last), r.state.Node
-	if name == "" {
-		return nil // an edited record
-	}
-	node, err := r.source.FreshNode(ctx, name)
+	node, err := r.source.FreshNode(ctx, r.state.Node)
 	if node == nil {
 		return err
 	}
-	if err = r.unmark(ctx, m, node, r.marks); err == nil {
+	if err = r.unmark(ctx, cmp.Or(r.machine(), r.sighting().last), node, r.marks); err == nil {
 		r.marks = nil
 	}
 	return err
