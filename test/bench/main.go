@@ -22,7 +22,8 @@ type options struct {
 	flags             []string
 	pods, samples     int
 	streamed, hold    bool
-	timeout           time.Duration
+	timeout, idleTime time.Duration
+	operationTime     time.Duration
 
 	rounds              int
 	bootTime, startTime time.Duration
@@ -39,6 +40,8 @@ func main() {
 	pflag.BoolVar(&o.streamed, "streamed-lists", false, "have the API server stream lists, which needs etcd 3.4.31 or 3.5.13")
 	pflag.BoolVar(&o.hold, "hold", false, "keep each cluster up, and measure what standard input says")
 	pflag.DurationVar(&o.timeout, "timeout", 45*time.Minute, "limit for each scenario")
+	pflag.DurationVar(&o.idleTime, "idle-time", 3*time.Minute, "how long the scenario idle watches")
+	pflag.DurationVar(&o.operationTime, "operation-time", 20*time.Millisecond, "how long a write takes on GCP")
 	pflag.IntVar(&o.rounds, "rounds", 3, "placements of the pods in the scenario workloads")
 	pflag.DurationVar(&o.bootTime, "boot-time", 10*time.Second, "how long a VM is down in the scenario workloads")
 	pflag.DurationVar(&o.startTime, "start-time", 10*time.Second, "how long its slowest pods take to get ready")

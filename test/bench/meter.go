@@ -28,6 +28,9 @@ type meter struct {
 	process   *sandbox.Process
 	// peakKiB includes fileKiB, which all copies of the binary on a host share.
 	peakKiB, fileKiB int
+	// privateKiB is what the process holds now, apart from those pages.
+	privateKiB int
+	countLease bool
 	// took is the time to report, where it is not the time until the row is made.
 	took time.Duration
 }
@@ -43,7 +46,7 @@ func (m *meter) follow(process *sandbox.Process) {
 // sample notes the peak RSS. The figure in the exit status is no use, as it counts the parent's memory at the fork.
 func (m *meter) sample() {
 	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", m.process.Pid())) // fails once the process has ended
-	for name, figure := range map[string]*int{"VmHWM:": &m.peakKiB, "RssFile:": &m.fileKiB} {
+	for name, figure := range map[string]*int{"VmHWM:": &m.peakKiB, "RssFile:": &m.fileKiB, "RssAnon:": &m.privateKiB} {
 		if _, rest, found := strings.Cut(string(status), name); found {
 			*figure, _ = strconv.Atoi(strings.Fields(rest)[0])
 		}
@@ -78,11 +81,11 @@ func (m *meter) since(calls ...[]sim.Call) []sim.Call {
 	return slices.DeleteFunc(slices.Concat(calls...), func(call sim.Call) bool { return call.At.Before(m.began) })
 }
 
-// requests leaves out leader election, which depends on time and not on machines.
+// requests leaves out leader election unless countLease is set, since that depends on time and not on machines.
 func (m *meter) requests() []sim.Call {
 	return slices.DeleteFunc(m.since(m.w.env.ControlProxy.Gate().Calls(), m.w.env.TargetProxy.Gate().Calls()),
 		func(call sim.Call) bool {
-			return strings.HasSuffix(call.Op, " leases") && !strings.HasPrefix(call.Target, "gardener-node-agent")
+			return !m.countLease && strings.HasSuffix(call.Op, " leases") && !strings.HasPrefix(call.Target, "gardener-node-agent")
 		})
 }
 

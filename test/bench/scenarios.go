@@ -30,6 +30,7 @@ var scenarios = []scenario{
 	{"run", func(w *world, ctx context.Context) error { return w.scrub(ctx, "run", record.Scrubbed) }},
 	{"steady", (*world).steady},
 	{"latency", (*world).latency},
+	{"idle", (*world).idleShoot},
 	{"seed", (*world).idleSeed},
 	{"pods", (*world).withPods},
 }
@@ -61,7 +62,7 @@ func (w *world) measure(args ...string) (*sandbox.Scrubber, *meter, error) {
 		return nil, nil, err
 	}
 	m := w.meter()
-	scrubber, err := w.env.Start(sandbox.Command{Args: append(args, "--cloud-qps=0")})
+	scrubber, err := w.env.Start(sandbox.Command{Args: slices.Insert(args, 1, "--cloud-qps=0")})
 	if err == nil {
 		m.process = scrubber.Process
 	}

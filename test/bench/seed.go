@@ -7,7 +7,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"github.com/userdata-scrubber/userdata-scrubber/internal/extension"
@@ -23,7 +22,7 @@ const (
 
 // idleSeed measures the Gardener extension. It needs no machines, so it plays only in the first world.
 func (w *world) idleSeed(ctx context.Context) error {
-	if w.pool.Size != w.sizes[0] || !strings.EqualFold(w.pool.Cloud.Provider(), w.clouds[0]) {
+	if !w.isFirst() {
 		return nil
 	}
 	for _, profileKB := range []int{150, 600} {

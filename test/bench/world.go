@@ -46,6 +46,7 @@ func (w *world) start(ctx context.Context, provider string, size int) (err error
 	}
 	// The namespace is part of each AWS node's name, which must fit a label.
 	options := sandbox.Options{Namespace: "shoot--dev--bench", NoHeartbeats: true, Azure: azuresim.Options{AlsoUserData: true}}
+	options.GCP.OperationDelay = w.operationTime
 	if w.env, err = w.clusters.NewEnv(ctx, options); err != nil {
 		return err
 	}
