@@ -40,5 +40,7 @@ for package in ./*.deb; do
 done
 
 usable "$work/root" || fail "the unpacked cloud-init cannot be imported"
+# The tests write no bytecode, and would compile the library at each boot.
+/usr/bin/python3 -m compileall -qq root/usr/lib/python3/dist-packages || true
 rm -rf "$target"
 mv root "$target"

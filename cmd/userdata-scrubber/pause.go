@@ -70,13 +70,16 @@ func awaitRestarts(ctx context.Context, store ledger.Store, out io.Writer) error
 			return fmt.Errorf("the pause holds, but the restarts have not ended; check that the controller runs. %s", told)
 		case err != nil:
 			status = "Waiting for the control cluster."
-		case len(l.Restarts) == 0:
+		case len(l.Restarts)+len(l.Wipes) == 0:
 			_, err := fmt.Fprintln(out, "No restart is under way.")
 			return err
 		default:
 			var steps []string
 			for _, name := range slices.Sorted(maps.Keys(l.Restarts)) {
 				steps = append(steps, fmt.Sprintf("%s (%s)", name, l.Restarts[name].Step))
+			}
+			for _, name := range slices.Sorted(maps.Keys(l.Wipes)) {
+				steps = append(steps, name+" (wipe)")
 			}
 			status = "Waiting for " + strings.Join(steps, ", ") + "."
 		}

@@ -31,6 +31,7 @@ func (f *Run) Bind(flags *pflag.FlagSet, shared *Shared) {
 	shared.BindPlan(flags)
 	flags.DurationVar(&settings.DrainTimeout, "drain-timeout", settings.DrainTimeout, "how long a drain may take before it is undone")
 	flags.DurationVar(&settings.BalancerDelay, "balancer-delay", settings.BalancerDelay, "how long before its stop a node leaves the load balancers; 0 leaves it in")
+	flags.DurationVar(&settings.NodeWipeTimeout, "node-wipe-timeout", settings.NodeWipeTimeout, "how long a node wipe may wait for its pod's verdict")
 	flags.DurationVar(&f.Options.PollInterval, "restart-poll-interval", controller.DefaultPollInterval, "how often a restart looks at its drain, VM or node")
 	flags.BoolVar(&f.LeaderElect, "leader-elect", true, "act only while holding the Lease "+controller.Name)
 	flags.DurationVar(&f.LeaseDuration, "leader-elect-lease-duration", 40*time.Second, "how long a standby waits for a leader that has gone silent")

@@ -45,7 +45,7 @@ func (c *converger) syncPause(ctx context.Context, namespace string, wanted bool
 		return nil, nil, err
 	}
 
-	names := slices.Collect(maps.Keys(current.Restarts))
+	names := slices.AppendSeq(slices.Collect(maps.Keys(current.Restarts)), maps.Keys(current.Wipes))
 	for _, machine := range labelled.Items {
 		names = append(names, machine.Name)
 	}

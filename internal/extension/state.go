@@ -17,6 +17,7 @@ import (
 func (c *converger) saveState(ctx context.Context, ex *extensionsapi.Extension, current *ledger.Ledger) error {
 	lasting := current.Clone()
 	clear(lasting.Restarts)
+	clear(lasting.Wipes)
 	delete(lasting.Pauses, Holder)
 
 	before := ex.DeepCopy()

@@ -176,6 +176,11 @@ func (l *Ledger) HoldsSlot(pool string) bool {
 	return slices.ContainsFunc(slices.Collect(maps.Values(l.Halts)), func(halt Halt) bool { return halt.Pool == pool && halt.HoldsSlot })
 }
 
+// Wiping reports whether a wipe of the node is under way.
+func (l *Ledger) Wiping(node string) bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(l.Wipes)), func(wipe Wipe) bool { return wipe.Node == node })
+}
+
 // Restarting reports whether a restart of the node is under way.
 func (l *Ledger) Restarting(node string) bool {
 	for _, entry := range l.Restarts {

@@ -14,6 +14,7 @@ type Observation struct {
 	Status       cloud.Status
 	Slots        []Slot
 	NeedsRestart bool
+	Refetched    bool
 	HiddenCopy   cloud.SlotName
 	// HiddenCopyNeeded says why the class's payload, the best guess at the hidden copy, is needed at boot.
 	HiddenCopyNeeded string
@@ -41,7 +42,7 @@ type Slot struct {
 
 // Observe digests a VM. template is the userData of the class's Secret, and node may be nil.
 func Observe(vm cloud.VM, template []byte, node *view.Node) *Observation {
-	o := &Observation{Provider: vm.Provider, Status: vm.Status, NeedsRestart: vm.Stoppable != nil, Hazards: vm.Hazards, HiddenCopy: vm.HiddenCopy}
+	o := &Observation{Provider: vm.Provider, Status: vm.Status, NeedsRestart: vm.Stoppable != nil, Refetched: vm.Refetched, Hazards: vm.Hazards, HiddenCopy: vm.HiddenCopy}
 	if vm.HiddenCopy != "" {
 		o.HiddenCopyNeeded = userdata.NeededAtBoot(template, Guest(cloud.Slot{}, node))
 	}

@@ -73,7 +73,7 @@ type Plan struct {
 	Action Action
 	// Method is what the VM needs: Write, Wipe, Restart, or nothing. It is set even where a guard holds it back for now.
 	Method Action
-	// Record is what to store for Report and DryRun, and what stands for Leave.
+	// Record is what to store for Report and DryRun, and what stands for Leave. For Wipe it has only the scrub so far.
 	Record record.Record
 	// Values are what Write and Restart put in the slots.
 	Values map[cloud.SlotName][]byte
@@ -127,6 +127,8 @@ func Decide(in Input) Plan {
 		return p
 	case in.DryRun || in.Policy.Mode == policy.DryRun:
 		return in.dryRun(p)
+	case p.Method == Wipe && in.NodeWipe:
+		return in.nodeWipe(p)
 	case p.Method == Restart:
 		if verdict := in.firstFailure(NotNow); verdict.Result == record.Fail {
 			held := in.hold(verdict)
@@ -225,6 +227,9 @@ func (in Input) Conclude(outcome record.Outcome) record.Record {
 func (in Input) settingsDigest(state record.State) string {
 	p, m := in.Policy, in.Machine
 	text := fmt.Appendf(nil, "%s %s", p.GuestCopies, Digest([]byte(p.Replacement)))
+	if in.wipesOnNode() {
+		text = append(text, " node"...)
+	}
 	switch state {
 	case record.Scrubbed:
 	case record.Skipped, record.WouldScrub:

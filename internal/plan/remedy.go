@@ -108,7 +108,9 @@ func (in Input) neededAtBoot(why string) Plan {
 func (in Input) slotsDone(want string) Plan {
 	earlier, hidden := in.earlierScrub(), in.VM.HiddenCopy
 	wrote := in.Wrote || ptr.Equal(in.writing(), &want)
-	scrub := record.Scrub{Reason: record.AlreadyClean, GuestWiped: in.Wiped || earlier.GuestWiped}
+	// Whatever a slot held since the wipe may have reached the disk at a boot.
+	stillWiped := earlier.GuestWiped && (!in.VM.Refetched || !wrote && ptr.Equal(earlier.Content, &want))
+	scrub := record.Scrub{Reason: record.AlreadyClean, GuestWiped: in.Wiped || stillWiped}
 	if hidden == "" || slices.ContainsFunc(in.VM.Slots, func(slot Slot) bool { return in.ours(slot, want) }) {
 		scrub.Content = &want
 	}
@@ -123,14 +125,14 @@ func (in Input) slotsDone(want string) Plan {
 	foreign := slices.ContainsFunc(in.VM.Slots, func(slot Slot) bool { return !slot.IsBlank && !in.ours(slot, want) })
 
 	var p Plan
-	switch wipe := hidden != "" && in.Policy.GuestCopies == policy.Wipe && !scrub.GuestWiped; {
+	switch wipe := (hidden != "" || in.VM.Refetched && in.NodeWipe) && in.Policy.GuestCopies == policy.Wipe && !scrub.GuestWiped; {
 	case wipe && in.VM.HiddenCopyNeeded != "":
 		p = in.neededAtBoot(in.VM.HiddenCopyNeeded)
 	case wipe && in.VM.NoAgent:
 		p = in.report(record.Outcomef(record.Skipped, record.NoGuestAgent,
-			"The VM has no ready guest agent, so %s cannot wipe its copies of %s. Use an image with the agent, or set guest-copies: keep.", in.VM.Provider, hidden))
+			"The VM has no ready guest agent, so %s cannot wipe its copies of %s. %s", in.VM.Provider, hidden, enableNodeWipe))
 	case wipe:
-		return Plan{Action: Wipe, Method: Wipe}
+		p = Plan{Action: Wipe, Method: Wipe}
 	case scrub.Content != nil || scrub.GuestWiped:
 		p = in.report(record.Outcome{State: record.Scrubbed, Reason: scrub.Reason, Message: in.scrubbedMessage(scrub, foreign)})
 	case foreign:
@@ -168,6 +170,8 @@ var scrubbedMessages = map[record.Reason]string{
 func (in Input) scrubbedMessage(scrub record.Scrub, spared bool) string {
 	message := scrubbedMessages[scrub.Reason]
 	switch hidden := in.VM.HiddenCopy; {
+	case hidden == "" && !scrub.GuestWiped:
+		message += in.whyNotWiped()
 	case hidden == "":
 	case scrub.GuestWiped:
 		message += fmt.Sprintf(" %s still stores the original %s, which cannot be changed.", in.VM.Provider, hidden)
@@ -183,10 +187,10 @@ func (in Input) scrubbedMessage(scrub record.Scrub, spared bool) string {
 // Restarted returns the record of a restart that put the content with that digest in place, and read it back.
 func (in Input) Restarted(digest string) record.Record {
 	reason := written(digest)
-	r := in.Conclude(record.Outcome{State: record.Scrubbed, Reason: reason, Message: scrubbedMessages[reason] + " The node is back from its restart."})
+	r := in.Conclude(record.Outcome{State: record.Scrubbed, Reason: reason, Message: scrubbedMessages[reason] + " The node is back from its restart." + in.whyNotWiped()})
 	r.Scrub = &record.Scrub{Reason: reason, Time: record.Stamp(in.Now), Content: &digest}
-	// A replacement that changed during the restart is still to be applied.
-	if r.Settings = ""; in.Policy.Err == nil && digest == Digest([]byte(in.Policy.Replacement)) {
+	// A replacement that changed during the restart is still to be applied, and so is a wipe.
+	if r.Settings = ""; in.Policy.Err == nil && !in.wipesOnNode() && digest == Digest([]byte(in.Policy.Replacement)) {
 		r.Settings = in.settingsDigest(record.Scrubbed)
 	}
 	return r

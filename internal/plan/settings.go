@@ -22,7 +22,8 @@ type Settings struct {
 	// BalancerDelay is how long before its stop a node leaves the load balancers. With zero it is not taken out.
 	BalancerDelay time.Duration
 	// NodeWipe is set where the chart has installed the DaemonSet that wipes a node.
-	NodeWipe bool
+	NodeWipe        bool
+	NodeWipeTimeout time.Duration
 }
 
 // DefaultSettings returns the flags' defaults.
@@ -34,6 +35,7 @@ func DefaultSettings() Settings {
 		DrainTimeout:          10 * time.Minute,
 		RestartTimeout:        10 * time.Minute,
 		BalancerDelay:         time.Minute,
+		NodeWipeTimeout:       5 * time.Minute,
 	}
 }
 
@@ -51,6 +53,8 @@ func (s *Settings) Normalize() (err error) {
 		return errors.New("--drain-timeout must be positive")
 	case s.BalancerDelay < 0:
 		return errors.New("--balancer-delay must not be negative")
+	case s.NodeWipe && s.NodeWipeTimeout <= 0:
+		return errors.New("--node-wipe-timeout must be positive")
 	case s.RestartTimeout <= 0:
 		return errors.New("--restart-timeout must be positive")
 	}

@@ -8,6 +8,8 @@ const (
 	Taint = "status-taint.cluster-autoscaler.kubernetes.io/userdata-scrubber"
 	// MarksAnnotation is the Node annotation that holds Marks.
 	MarksAnnotation = Prefix + "restarting"
+	// WipeLabel is the Node label that the node wipe's DaemonSet selects.
+	WipeLabel = Prefix + "wipe"
 	// ScaleDownDisabled is the autoscaler's annotation that keeps it from removing a drained Node.
 	ScaleDownDisabled = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 	// ScaleDownDisabledByMCM is set where MCM will remove ScaleDownDisabled itself.

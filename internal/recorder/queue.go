@@ -116,9 +116,14 @@ type Backoff struct {
 
 // Fail returns the backoff after a further error.
 func (b Backoff) Fail(err error, now time.Time) Backoff {
+	return b.After(plan.Failure(err), cloud.RetryAfter(err), now)
+}
+
+// After returns the backoff after a further failure with that outcome.
+func (b Backoff) After(outcome record.Outcome, atLeast time.Duration, now time.Time) Backoff {
 	b.Failures++
-	b.Outcome = plan.Failure(err)
-	first, longest, atLeast := 5*time.Second, 10*time.Minute, cloud.RetryAfter(err)
+	b.Outcome = outcome
+	first, longest := 5*time.Second, 10*time.Minute
 	if b.Outcome.State == record.Waiting {
 		if first, longest = 200*time.Millisecond, time.Minute; b.Failures <= quietFailures && atLeast < longest {
 			b.Outcome = record.Outcome{}

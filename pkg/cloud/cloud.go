@@ -121,6 +121,8 @@ type VM struct {
 	// HiddenCopy names a place where the cloud may keep userdata that it will neither return nor change.
 	HiddenCopy SlotName
 	Hazards    []Hazard
+	// Refetched is set where the guest fetches the Slots anew at each boot, so that a wipe of its disk lasts once they are scrubbed.
+	Refetched bool
 	// Listed is set if the VM was read in one call with many others. To read it
 	// again then costs less than to ask about an Operation.
 	Listed bool

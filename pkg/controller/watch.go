@@ -192,6 +192,11 @@ func (w *watcher) ledgerChanged(before, after *provider.StoredLedger) {
 			w.enqueue(name)
 		}
 	}
+	for name := range is.Wipes {
+		if _, known := was.Wipes[name]; !known {
+			w.scrub.Queue.Add(name) // even if its Machine has gone
+		}
+	}
 	for name, halt := range was.Halts {
 		if now, still := is.Halts[name]; !still || now.HoldsSlot != halt.HoldsSlot {
 			w.enqueue(name)

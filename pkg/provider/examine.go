@@ -34,7 +34,7 @@ func Inquire(ctx context.Context, in plan.Input, instance cloud.Instance) error 
 		more, err := vm.Stoppable.MoreHazards(ctx)
 		in.VM.Hazards = slices.Concat(in.VM.Hazards, more)
 		return err
-	case vm.Wiper != nil && plan.Remedy(in).Method == plan.Wipe:
+	case vm.Wiper != nil && !in.NodeWipe && plan.Remedy(in).Method == plan.Wipe:
 		ready, err := vm.Wiper.AgentReady(ctx)
 		in.VM.NoAgent = err == nil && !ready
 		return err

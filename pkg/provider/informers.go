@@ -5,9 +5,11 @@ import (
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/userdata-scrubber/userdata-scrubber/internal/bootstrap"
 	"github.com/userdata-scrubber/userdata-scrubber/internal/cluster"
@@ -114,6 +116,22 @@ func (s *Source) PutNode(node *corev1.Node) {
 	if key := (types.NamespacedName{Name: node.Name}); s.Nodes.Get(key) != nil {
 		s.Nodes.Put(cluster.Item[view.Node]{Key: key, Version: node.ResourceVersion, View: s.NodeView(node)})
 	}
+}
+
+// PatchNode writes an edit of a Node. It replaces whole lists, so it holds only if no one has touched the Node since it was read.
+func (s *Source) PatchNode(ctx context.Context, node, edited *corev1.Node) (*corev1.Node, error) {
+	if equality.Semantic.DeepEqual(node, edited) {
+		return node, nil
+	}
+	patch, err := client.MergeFromWithOptions(node, client.MergeFromWithOptimisticLock{}).Data(edited)
+	if err == nil {
+		edited, err = s.Target.Core.Nodes().Patch(ctx, node.Name, types.MergePatchType, patch, metav1.PatchOptions{})
+	}
+	if err != nil {
+		return nil, fmt.Errorf("patch node %s: %w", node.Name, err)
+	}
+	s.PutNode(edited)
+	return edited, nil
 }
 
 // PairWith is Pair for a Node that FreshNode returned.

@@ -91,6 +91,9 @@ func (s *Source) Input(m *view.Machine, now time.Time) plan.Input {
 		in.Unusable = record.Outcomef(record.Failed, record.InvalidClass, "MachineClass %q does not exist. Restore it, as MCM needs it too.", m.Class)
 	case driver == nil:
 		in.Unusable = record.Outcomef(record.Skipped, record.UnsupportedProvider, "Provider %q is not one of %s. Nothing to do.", class.Provider, s.providers())
+		if in.Policy.GuestCopies == policy.Wipe {
+			in.Unusable.Message += " " + plan.WipeWouldNotLast
+		}
 	case in.Policy.Err == nil && len(in.Policy.Replacement) > driver.MaxUserData():
 		in.Policy.Err = fmt.Errorf("replacement (%s) is %d bytes, and %s takes at most %d",
 			in.Policy.Sources[policy.KeyReplacement], len(in.Policy.Replacement), driver.Provider(), driver.MaxUserData())

@@ -32,6 +32,7 @@ var scenarios = []scenario{
 	{"latency", (*world).latency},
 	{"idle", (*world).idleShoot},
 	{"seed", (*world).idleSeed},
+	{"wipe", (*world).wipe},
 	{"pods", (*world).withPods},
 }
 

@@ -36,6 +36,7 @@ type Node struct {
 	Excluded bool
 	// Marked is set while the Node carries marks of ours, and OurCordon if the cordon is one of them.
 	Marked, OurCordon bool
+	WipeLabel         bool
 	// Preserve is the value of MCM's preserve annotation; Preserved is set while a preservation lasts.
 	Preserve  string
 	Preserved bool
@@ -89,6 +90,7 @@ func NodeOf(node *corev1.Node, agentAnnotation string) *Node {
 		excluded, err := strconv.ParseBool(value)
 		n.Excluded = excluded || err != nil
 	}
+	_, n.WipeLabel = node.Labels[record.WipeLabel]
 	n.readConditions(node.Status.Conditions)
 	n.Preserved = n.Preserved || n.HasTaint("node.machine.sapcloud.io/preserved")
 	if _, ok := node.Annotations[record.ScaleDownDisabledByMCM]; ok {

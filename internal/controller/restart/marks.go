@@ -3,16 +3,12 @@ package restart
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
 	mcm "github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/userdata-scrubber/userdata-scrubber/internal/cluster/view"
@@ -69,26 +65,10 @@ func (r *run) editMarks(ctx context.Context, edit func(*corev1.Node, *record.Mar
 		return err
 	}
 	metav1.SetMetaDataAnnotation(&edited.ObjectMeta, record.MarksAnnotation, text)
-	if edited, err = r.patchNode(ctx, r.node, edited); err == nil {
+	if edited, err = r.source.PatchNode(ctx, r.node, edited); err == nil {
 		r.node, r.marks = edited, &marks
 	}
 	return err
-}
-
-// patchNode replaces the whole list of taints, so it holds only if no one has touched the Node since it was read.
-func (c *Controller) patchNode(ctx context.Context, node, edited *corev1.Node) (*corev1.Node, error) {
-	if equality.Semantic.DeepEqual(node, edited) {
-		return node, nil
-	}
-	patch, err := client.MergeFromWithOptions(node, client.MergeFromWithOptimisticLock{}).Data(edited)
-	if err == nil {
-		edited, err = c.source.Target.Core.Nodes().Patch(ctx, node.Name, types.MergePatchType, patch, metav1.PatchOptions{})
-	}
-	if err != nil {
-		return nil, fmt.Errorf("patch node %s: %w", node.Name, err)
-	}
-	c.source.PutNode(edited)
-	return edited, nil
 }
 
 func isOurTaint(taint corev1.Taint) bool { return taint.Key == record.Taint }
@@ -131,7 +111,7 @@ func (c *Controller) unmark(ctx context.Context, m *view.Machine, node *corev1.N
 			restore(edited.Labels, corev1.LabelNodeExcludeBalancers, marks.ExcludeLabel)
 		}
 	}
-	_, err := c.patchNode(ctx, node, edited)
+	_, err := c.source.PatchNode(ctx, node, edited)
 	if err == nil && marks == nil && m != nil {
 		outcome := record.Outcomef(record.Failed, record.MarksUnreadable, "The annotation %s of node %s could not be read, so only it and our taint were removed. "+
 			"A cordon, the annotation %s or the label %s may be left from a restart: remove them unless they are yours.",

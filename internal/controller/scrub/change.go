@@ -65,6 +65,9 @@ func (c *Controller) act(ctx context.Context, j job, instance cloud.Instance, er
 	case p.Method == plan.Restart:
 		c.nominate(in)
 		return c.keepWaiting(in, p), true
+	case p.Action == plan.Wipe && in.NodeWipe:
+		c.update(in.Machine, func(s *state) { s.toWipe, s.backoff, s.postponed = in.VM, recorder.Backoff{}, true; s.noteDue(in) })
+		return result, true
 	case p.Action == plan.Write || p.Action == plan.Wipe:
 		return c.changeLive(ctx, j, in, p, instance.VM())
 	}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"golang.org/x/time/rate"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
@@ -50,6 +51,8 @@ type Controller struct {
 	mu       sync.Mutex
 	machines map[string]*state
 	accounts map[cloud.Client]*account
+	// wipeWaiters holds the machines that wait for a slot for their node wipe.
+	wipeWaiters sets.Set[string]
 }
 
 // Add adds the controller to the manager.
@@ -58,7 +61,7 @@ func Add(mgr manager.Manager, r *recorder.Recorder, candidates *admission.Candid
 	c := &Controller{
 		source: r.Source, recorder: r, candidates: candidates, pollInterval: pollInterval, lifetime: lifetime,
 		rewrites: rate.NewLimiter(rate.Every(rewriteInterval), rewriteBurst),
-		machines: map[string]*state{}, accounts: map[cloud.Client]*account{},
+		machines: map[string]*state{}, accounts: map[cloud.Client]*account{}, wipeWaiters: sets.New[string](),
 	}
 	var errs [3]error
 	c.Queue, errs[0] = r.AddController(mgr, "scrub", workers, c.reconcile)
@@ -73,8 +76,11 @@ func Add(mgr manager.Manager, r *recorder.Recorder, candidates *admission.Candid
 
 func (c *Controller) reconcile(ctx context.Context, name string) recorder.Result {
 	in, ours := c.input(name)
-	if !ours || c.postpone(name) {
+	if c.postpone(name) {
 		return recorder.Result{}
+	}
+	if result, handled := c.nodeWipe(ctx, name, in, ours); handled || !ours {
+		return result
 	}
 	if in.Machine.RecordError != nil {
 		log.FromContext(ctx).Error(in.Machine.RecordError, "Leaving the Machine alone, since its record cannot be read")

@@ -17,7 +17,9 @@ type state struct {
 	recheckAt time.Time
 	backoff   recorder.Backoff
 	change    *change
-	stage     stage
+	// toWipe is the VM of a machine whose node wipe is due, so that the wait costs no cloud call.
+	toWipe *plan.Observation
+	stage  stage
 	// postponed is set if a reconcile came while the machine was busy.
 	postponed bool
 }

@@ -93,6 +93,7 @@ func (c *client) complete(ctx context.Context, t target, described *types.Instan
 		Provider:  provider,
 		Status:    status,
 		Slots:     []cloud.Slot{{Name: Slot, Value: value, Blank: []byte{}}},
+		Refetched: true,
 		Stoppable: found,
 		Hazards:   append(hazardsOf(described), ofType...),
 	}

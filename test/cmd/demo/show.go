@@ -24,6 +24,7 @@ func (s *shoot) show(ctx context.Context) error {
 		{"A GCP node reboots, before", s.reboot},
 		{"The pools switch to mode: enforce. GCP and Azure change live; AWS restarts one node at a time", s.enforce},
 		{"The same GCP node reboots, after", s.reboot},
+		{"guest-copies: wipe on a Garden Linux node on Azure, which has no guest agent. A pod on the node does it", s.wipe},
 		{"userdata-scrubber audit, after", s.audit},
 	} {
 		fmt.Printf("\n== %d. %s\n\n", i+1, scene.title)
@@ -36,7 +37,7 @@ func (s *shoot) show(ctx context.Context) error {
 }
 
 func (s *shoot) waiting(ctx context.Context) error {
-	if _, err := s.Start(sandbox.Command{Args: []string{"run", "--settle=2s", "--restart-poll-interval=250ms"}}); err != nil {
+	if _, err := s.Start(sandbox.Command{Args: []string{"run", "--settle=2s", "--node-wipe", "--restart-poll-interval=250ms"}}); err != nil {
 		return err
 	}
 	if err := s.create(ctx, sandbox.Policy{"mode": "dry-run"}); err != nil {
