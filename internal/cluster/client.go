@@ -20,8 +20,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// pageSize bounds how many whole objects are in memory during a list.
-const pageSize = 200
+// PageSize bounds how many whole objects are in memory during a list.
+const PageSize = 200
 
 // Client holds uncached clients for one API server. Making it sends no request.
 type Client struct {
@@ -80,7 +80,7 @@ func Connect(original *rest.Config) (*Client, error) {
 // Pages runs a consistent list, and hands over one page at a time.
 func Pages[L metav1.ListInterface](options metav1.ListOptions, list func(metav1.ListOptions) (L, error), visit func(L)) error {
 	// A list at a given version is served whole, whatever the limit.
-	options.ResourceVersion, options.ResourceVersionMatch, options.Continue, options.Limit = "", "", "", cmp.Or(options.Limit, pageSize)
+	options.ResourceVersion, options.ResourceVersionMatch, options.Continue, options.Limit = "", "", "", cmp.Or(options.Limit, PageSize)
 	for {
 		page, err := list(options)
 		if err != nil {

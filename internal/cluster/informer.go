@@ -35,7 +35,7 @@ type Informer[T any] struct {
 	// After any other failure its store is stale, but no one has to wait for it to be filled.
 	Optional bool
 
-	pageSize int64
+	PageSize int64
 	list     func(context.Context, metav1.ListOptions) (*page[T], error)
 	// watch opens a watch, which lasts until ctx ends.
 	watch func(context.Context, metav1.ListOptions) (events[T], error)
@@ -55,7 +55,7 @@ func (f Informer[T]) narrow(options metav1.ListOptions) metav1.ListOptions {
 }
 
 func (f Informer[T]) all(ctx context.Context) (items []Item[T], version string, err error) {
-	err = Pages(f.narrow(metav1.ListOptions{Limit: f.pageSize}), func(options metav1.ListOptions) (*page[T], error) {
+	err = Pages(f.narrow(metav1.ListOptions{Limit: f.PageSize}), func(options metav1.ListOptions) (*page[T], error) {
 		ctx, cancel := context.WithTimeout(ctx, listTimeout)
 		defer cancel()
 		return f.list(ctx, options)

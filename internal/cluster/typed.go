@@ -35,7 +35,7 @@ func Typed[L List, O metav1.Object, T any](name string, lister Lister[L], viewOf
 		return Item[T]{Key: key, Version: object.GetResourceVersion(), View: viewOf(object)}
 	}
 	return Informer[T]{
-		Name: name, pageSize: typedPageSize,
+		Name: name, PageSize: typedPageSize,
 		list: func(ctx context.Context, options metav1.ListOptions) (*page[T], error) {
 			list, err := lister.List(ctx, options)
 			if err != nil {

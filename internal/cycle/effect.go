@@ -24,7 +24,7 @@ const (
 	ReviewCached
 	// Mark puts our marks on the Node that Review read: Daemons.
 	Mark
-	// Evict makes one pass of evictions: Hold names what is left; CallOff, BackOff.
+	// Evict makes one pass of evictions: Hold names what is left; CallOff, BackOff, Progress.
 	Evict
 	// Exclude takes the node out of the load balancers, if there may be any: Excluded, or Hold.
 	Exclude
@@ -63,6 +63,7 @@ type Reply struct {
 	BootID            string
 	Tainted, Excluded bool
 	Daemons           []string
+	Progress          *record.DrainProgress
 	Status            cloud.Status
 	Digest            string
 }

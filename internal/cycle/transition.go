@@ -21,6 +21,7 @@ type transition struct {
 
 // catchUp takes in what does not depend on the step.
 func (t *transition) catchUp() {
+	t.Drain = cmp.Or(t.seen.Progress, t.Drain)
 	// After the clock was set back, no wait may grow by that much.
 	timers := &t.Since
 	for _, at := range []*time.Time{&t.BeganAt, &t.ExcludedAt, &t.StopAt, &timers.Adopted, &timers.Unreadable, &timers.StopInDoubt, &timers.Writing, &timers.Started} {

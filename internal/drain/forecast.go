@@ -1,135 +1,134 @@
-// Package drain says what a drain would evict and what would block it, and
-// makes one pass of evictions. Nothing in it waits.
 package drain
 
 import (
-	"fmt"
+	"maps"
 	"slices"
-	"strings"
 
-	corev1 "k8s.io/api/core/v1"
-	policyv1 "k8s.io/api/policy/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
-)
+	"k8s.io/utils/ptr"
 
-const (
-	safeToEvict  = "cluster-autoscaler.kubernetes.io/safe-to-evict"
-	doNotDisrupt = "karpenter.sh/do-not-disrupt"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/record"
 )
 
 // Forecast is what a drain of one node would meet.
 type Forecast struct {
 	// Pods is how many would be evicted.
 	Pods int
+	// Staying names the pods that would stay through the stop, since they tolerate our marks and fit nowhere else.
+	Staying []string
 	// Blocker names a pod that would keep the drain from finishing, and says why.
 	Blocker string
+	// Unready is the workload that the blocker is about, if more ready replicas would lift it.
+	Unready record.Workload
+	// NoRoom names a pod whose successor must have room and would not, and says why.
+	NoRoom string
+	// Rival is the node of a restart under way that would compete with this one, and Rivalry says for what.
+	Rival, Rivalry string
+	// Progress is what to store with the restart. It is nil if there is nothing.
+	Progress *record.DrainProgress
+	// Partial is set if only the node's own pods were read.
+	Partial bool
+	// Missing lists the rights that it would have taken to be sure.
+	Missing []string
 }
 
-func (f *Forecast) add(pod *corev1.Pod, budgets budgets) {
-	if mustLeave(pod) {
-		f.Pods++
+// Glance returns the part of a forecast that takes one request: a blocker, and the pods that are sure to be evicted.
+func (d Drain) Glance(c Cluster) *Forecast {
+	s := d.begin(c)
+	return &Forecast{Pods: count(s.tenants, func(t *tenant) bool { return !t.tolerates }), Blocker: s.blocker, Partial: true}
+}
+
+// Forecast says what the drain would meet if it began now.
+func (d Drain) Forecast(c Cluster) Forecast {
+	s := d.begin(c)
+	if s.blocker != "" {
+		return Forecast{Pods: len(s.tenants), Blocker: s.blocker, Partial: true}
 	}
-	if f.Blocker == "" {
-		f.Blocker = blocker(pod)
+	s.assess()
+	f := Forecast{Blocker: s.blocker, NoRoom: s.noRoom()}
+	if progress := s.progress(); len(s.tenants) > 0 {
+		f.Progress = &progress
 	}
-	if f.Blocker == "" && mustLeave(pod) {
-		f.Blocker = budgets.blocker(pod)
-	}
-}
-
-func finished(pod *corev1.Pod) bool {
-	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
-}
-
-// mustLeave is false for pods that belong to the node, or that have no work left to lose.
-func mustLeave(pod *corev1.Pod) bool {
-	_, static := pod.Annotations[corev1.MirrorPodAnnotationKey]
-	owner := metav1.GetControllerOfNoCopy(pod)
-	return !static && !finished(pod) && (owner == nil || owner.Kind != "DaemonSet" && owner.Kind != "Node")
-}
-
-// blocker says why the pod must not be disrupted, whatever the budgets allow.
-func blocker(pod *corev1.Pod) string {
-	if finished(pod) || pod.DeletionTimestamp != nil {
-		return ""
-	}
-	owner := metav1.GetControllerOfNoCopy(pod)
-	wish, hasWish := pod.Annotations[doNotDisrupt]
-	var why string
-	switch {
-	// Checked for pods that stay as well, since the stop disrupts them.
-	case hasWish && !isFalse(wish):
-		why = "has the annotation " + doNotDisrupt
-	case !mustLeave(pod):
-		return ""
-	case isFalse(pod.Annotations[safeToEvict]):
-		why = "has the annotation " + safeToEvict + `: "false"`
-	case owner == nil:
-		why = "has no controller that would create it again"
-	case owner.Kind == "Job":
-		why = "belongs to a Job that is still running"
-	default:
-		return ""
-	}
-	return describe(pod, why)
-}
-
-func isFalse(value string) bool { return strings.EqualFold(strings.TrimSpace(value), "false") }
-
-func describe(pod *corev1.Pod, what string) string {
-	return fmt.Sprintf("pod %s/%s %s", pod.Namespace, pod.Name, what)
-}
-
-type budget struct {
-	name        string
-	selector    labels.Selector
-	allowed     bool
-	evictsUnfit bool
-}
-
-// budgets holds the disruption budgets by namespace.
-type budgets map[string][]budget
-
-func (b budgets) add(pdb *policyv1.PodDisruptionBudget) {
-	selector, err := metav1.LabelSelectorAsSelector(pdb.Spec.Selector)
-	if err != nil {
-		return // the API server, too, lets such a budget match nothing
-	}
-	status, unhealthy := pdb.Status, pdb.Spec.UnhealthyPodEvictionPolicy
-	b[pdb.Namespace] = append(b[pdb.Namespace], budget{
-		name:     pdb.Name,
-		selector: selector,
-		allowed:  status.DisruptionsAllowed > 0 && status.ObservedGeneration >= pdb.Generation,
-		evictsUnfit: unhealthy != nil && *unhealthy == policyv1.AlwaysAllow ||
-			status.DesiredHealthy > 0 && status.CurrentHealthy >= status.DesiredHealthy,
-	})
-}
-
-// blocker foresees a refusal by the rules of the eviction API.
-func (b budgets) blocker(pod *corev1.Pod) string {
-	if pod.DeletionTimestamp != nil || pod.Status.Phase == corev1.PodPending {
-		return ""
-	}
-	var covering []budget
-	for _, candidate := range b[pod.Namespace] {
-		if candidate.selector.Matches(labels.Set(pod.Labels)) {
-			covering = append(covering, candidate)
+	f.Rival, f.Rivalry = s.rival()
+	for _, t := range s.tenants {
+		switch {
+		case !t.stays():
+			f.Pods++
+		case t.single:
+			f.Staying = append(f.Staying, t.Namespace+"/"+t.Name+" (a single replica)")
+		default:
+			f.Staying = append(f.Staying, t.Namespace+"/"+t.Name)
+		}
+		switch {
+		case f.Blocker != "" || !s.overBudget(t):
+		case t.budget.allowed > 0:
+			f.Blocker = describe(t.Pod, "would stay through the stop with others, which the disruption budget "+t.budget.name+" forbids")
+		case !d.TightBudgets:
+			f.Blocker, f.Unready = describe(t.Pod, "is under the disruption budget "+t.budget.name+", which allows no disruption"), t.workload
 		}
 	}
-	switch {
-	case len(covering) == 0:
-		return ""
-	case len(covering) > 1:
-		return describe(pod, fmt.Sprintf("is under two disruption budgets, %s and %s, so Kubernetes will not evict it", covering[0].name, covering[1].name))
-	case covering[0].allowed, covering[0].evictsUnfit && !ready(pod):
-		return ""
+	if s.stranded != nil && f.Blocker == "" {
+		f.Blocker, f.Unready = s.stranded.describeLastReady(), s.stranded.workload
 	}
-	return describe(pod, fmt.Sprintf("is under the disruption budget %s, which allows no disruption", covering[0].name))
+	return f
 }
 
-func ready(pod *corev1.Pod) bool {
-	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-	})
+func (s *survey) rival() (node, rivalry string) {
+	for _, other := range s.Others {
+		if other.Drain == nil {
+			continue
+		}
+		if slices.Contains(other.Drain.Room, s.Node) && other.StopAt.IsZero() {
+			return other.Node, "the room on this node"
+		}
+		for _, t := range s.tenants {
+			if _, shared := other.Drain.Workloads[t.workload]; shared && t.lastReady {
+				return other.Node, "the last ready replicas of " + t.workload.String()
+			}
+			if t.budget != nil && other.Drain.Budgets[t.budget.key()] > 0 && s.demand(t.budget) > t.budget.allowed {
+				return other.Node, "the disruption budget " + t.budget.key()
+			}
+		}
+	}
+	return "", ""
+}
+
+// demand is how many disruptions this drain and those under way may want of a budget at once.
+func (s *survey) demand(budget *Budget) int {
+	demand := count(s.tenants, func(t *tenant) bool { return t.budget == budget && ready(t.Pod) })
+	for _, other := range s.Others {
+		if other.Drain != nil {
+			demand += other.Drain.Budgets[budget.key()]
+		}
+	}
+	return demand
+}
+
+// progress returns what is stored of the drain, with the workloads that it does not know of yet.
+func (s *survey) progress() (p record.DrainProgress) {
+	for _, t := range s.tenants {
+		if t.tolerates {
+			p.Tolerating = append(p.Tolerating, t.UID)
+		}
+		if t.budget != nil && ready(t.Pod) {
+			p.Budgets = with(p.Budgets, t.budget.key(), p.Budgets[t.budget.key()]+1)
+		}
+		if t.placed && !slices.Contains(p.Room, s.placed[t.UID].Spec.NodeName) {
+			p.Room = append(p.Room, s.placed[t.UID].Spec.NodeName)
+		}
+	}
+	p = ptr.Deref(s.Progress, p)
+	for _, t := range s.tenants {
+		if _, known := p.Workloads[t.workload]; !known && (t.single || several(s.Cluster, t.workload, 0)) {
+			p.Workloads = with(p.Workloads, t.workload, count(s.Members(t.workload), ready))
+		}
+	}
+	return p
+}
+
+// with returns a copy of the map, which may be nil, with that entry.
+func with[K comparable](m map[K]int, key K, value int) map[K]int {
+	result := map[K]int{}
+	maps.Copy(result, m)
+	result[key] = value
+	return result
 }

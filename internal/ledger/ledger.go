@@ -49,6 +49,8 @@ type Ledger struct {
 	Halts map[string]Halt `json:"halts,omitempty"`
 	// RejoinedAt is when a restarted node was last given back to the load balancers.
 	RejoinedAt time.Time `json:"rejoinedAt,omitzero"`
+	// Recovery holds the workloads that the last drains disturbed, until they are whole again.
+	Recovery Recovery `json:"recovery,omitzero"`
 	// Wipes holds the node wipes under way, by Machine name. An entry goes only after our label is off its Node.
 	Wipes map[string]Wipe `json:"wipes,omitempty"`
 }
@@ -92,7 +94,7 @@ func Parse(text string) (*Ledger, error) {
 // Clone returns a copy whose maps can be changed.
 func (l *Ledger) Clone() *Ledger {
 	c := &Ledger{Version: record.Version, Pauses: map[Holder]time.Time{}, Restarts: map[string]Entry{}, Halts: map[string]Halt{}, Wipes: map[string]Wipe{}}
-	c.RejoinedAt = l.RejoinedAt
+	c.RejoinedAt, c.Recovery = l.RejoinedAt, l.Recovery
 	maps.Copy(c.Pauses, l.Pauses)
 	maps.Copy(c.Restarts, l.Restarts)
 	maps.Copy(c.Halts, l.Halts)

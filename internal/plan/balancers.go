@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"slices"
 	"time"
 
 	"github.com/userdata-scrubber/userdata-scrubber/internal/cluster/view"
@@ -16,7 +15,7 @@ func BalancersNeed(in Input) string {
 	switch {
 	case in.Now.Before(in.balancersSettleAt()):
 		return "the load balancers are still taking the last restarted node back"
-	case !slices.ContainsFunc(in.Fleet.open, func(other *view.Node) bool { return other.Name != in.Machine.Node && !other.Excluded }):
+	case !in.Fleet.anyOpen(func(other *view.Node) bool { return other.Name != in.Machine.Node && !other.Excluded }):
 		return "it is the last node that the load balancers can send to"
 	}
 	return ""

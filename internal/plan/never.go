@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"slices"
 	"time"
 
 	"github.com/userdata-scrubber/userdata-scrubber/internal/policy"
@@ -35,7 +34,7 @@ func restartAllowed(in Input) record.Verdict {
 	case in.Policy.Restart == policy.Allow:
 	case in.VM == nil:
 		return unknown
-	case !slices.ContainsFunc(in.VM.Slots, func(slot Slot) bool { return slot.Risky }):
+	case !in.VM.Risky():
 		return skipped(record.RestartForbidden, "The policy says restart: if-risky, and nothing was found in the userdata that reruns at boot, "+
 			"nor a private key or cloud credential. Set allow to have it scrubbed.")
 	}
@@ -64,11 +63,15 @@ func noLocalDisks(in Input) record.Verdict {
 }
 
 func replaceable(in Input) record.Verdict {
-	if !in.Machine.NoHealthTimeout || in.Policy.Accepts(policy.NoReplacement) {
-		return pass
+	const advice = " If you would repair it by hand, set accept-risks: no-replacement."
+	switch {
+	case in.Policy.Accepts(policy.NoReplacement):
+	case in.Machine.NoHealthTimeout:
+		return skipped(record.NoReplacement, "The health timeout is disabled, so MCM would not replace the machine if it did not come back."+advice)
+	case in.Deployment != nil && in.Deployment.PreservesFailed:
+		return skipped(record.NoReplacement, "The pool sets autoPreserveFailedMachineMax, so MCM would keep the machine for days if it did not come back."+advice)
 	}
-	return skipped(record.NoReplacement, "The health timeout is disabled, so MCM would not replace the machine if it did not come back. "+
-		"If you would repair it by hand, set accept-risks: no-replacement.")
+	return pass
 }
 
 func bootsInTime(in Input) record.Verdict {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/userdata-scrubber/userdata-scrubber/internal/record"
 )
@@ -20,11 +19,16 @@ var NotNow = []Guard{
 	{"PoolSteady", poolSteady},
 	{"NotMarkedForDeletion", onNode(notMarkedForDeletion)},
 	{"NotCordoned", onNode(notCordoned)},
-	{"DrainCanFinish", drainCanFinish},
+	{"OldEnough", beforeDrain(oldEnough)},
+	{"DrainCanFinish", beforeDrain(drainCanFinish)},
+	{"RoomElsewhere", beforeDrain(onNode(roomElsewhere))},
 	{"PlaceFree", slotFree},
+	{"NoCompetingDrain", beforeDrain(noRival)},
+	{"WorkloadsRecovered", beforeDrain(workloadsRecovered)},
 	{"OtherNodeReady", onNode(otherNodeReady)},
 	{"BalancersCanSpare", onNode(balancersCanSpare)},
 	{"PoolHealthy", poolHealthy},
+	{"ClusterHealthy", clusterHealthy},
 }
 
 // Fleeting reports whether a reason for waiting can come and go with each restart of another machine.
@@ -116,21 +120,6 @@ func notCordoned(in Input) record.Verdict {
 	return waiting(record.NodeCordoned, "Someone else has cordoned node %s. It is restarted once it is uncordoned.", in.Node.Name)
 }
 
-func drainCanFinish(in Input) record.Verdict {
-	switch stored := in.Machine.OwnRecord(); {
-	case in.UnderWay:
-	case stored != nil && stored.NotBefore.After(in.Now) && stored.Reason == record.DrainBlocked:
-		return waiting(record.DrainBlocked, "%s", stored.Message).Lasting(stored.NotBefore)
-	case stored != nil && stored.NotBefore.After(in.Now):
-		return waiting(record.DrainBlocked, "The last restart was undone. The next is not begun before %s.", stored.NotBefore.Format(time.RFC3339)).Lasting(stored.NotBefore)
-	case in.Drain == nil:
-		return unknown
-	case in.Drain.Blocker != "":
-		return waiting(record.DrainBlocked, "The drain was not begun, because %s. It begins once that pod has moved or may be evicted.", in.Drain.Blocker)
-	}
-	return pass
-}
-
 func slotFree(in Input) record.Verdict {
 	if in.MaxConcurrentRestarts == 0 {
 		return waiting(record.RestartLimit, "This cloud needs a restart, and --max-concurrent-restarts=0 allows none.")
@@ -171,4 +160,18 @@ func poolHealthy(in Input) record.Verdict {
 		return waiting(record.PoolUnhealthy, "MachineDeployment %s is scaling or being changed, which must end first.", in.Deployment.Name)
 	}
 	return pass
+}
+
+// watchdogPercent is the share of expired node Leases at which Gardener's dependency-watchdog scales MCM to zero.
+const watchdogPercent = 60
+
+func clusterHealthy(in Input) record.Verdict {
+	if in.Fleet == nil {
+		return unknown
+	}
+	if down, all := in.Fleet.downWith(in.Machine.Node, in.Ledger); 100*down < watchdogPercent*all {
+		return pass
+	}
+	return waiting(record.ClusterUnhealthy, "With this one, %d%% or more of the cluster's nodes would be down, and MCM might not replace a machine that fails. "+
+		"The others must be Ready first.", watchdogPercent)
 }

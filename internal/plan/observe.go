@@ -2,6 +2,7 @@ package plan
 
 import (
 	"bytes"
+	"slices"
 
 	"github.com/userdata-scrubber/userdata-scrubber/internal/cluster/view"
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/cloud"
@@ -21,6 +22,11 @@ type Observation struct {
 	Hazards          []cloud.Hazard
 	// NoAgent is set once the cloud has been asked for the guest agent, and found none.
 	NoAgent bool
+}
+
+// Risky reports whether any slot is. o may be nil.
+func (o *Observation) Risky() bool {
+	return o != nil && slices.ContainsFunc(o.Slots, func(slot Slot) bool { return slot.Risky })
 }
 
 // Slot is what the plan needs to know of one cloud.Slot.

@@ -187,14 +187,17 @@ func (in Input) dryRun(p Plan) Plan {
 	if in.Policy.Replacement != "" {
 		verb = "replaced"
 	}
-	reason, what := record.Live, "the userdata would be "+verb+" while the VM runs"
+	reason, what, hold := record.Live, "the userdata would be "+verb+" while the VM runs", ""
 	switch p.Method {
 	case Restart:
 		reason, what = record.WithRestart, "the node would be drained, and the VM stopped and started, for its userdata to be "+verb
+		if verdict := in.firstFailure(NotNow); verdict.Result == record.Fail {
+			hold = fmt.Sprintf(" At present it would wait for %s: %s", verdict.Reason, verdict.Message)
+		}
 	case Wipe:
 		what = "the guest's copies would be wiped while the VM runs"
 	}
-	p.Action, p.Record = DryRun, in.Conclude(record.Outcomef(record.WouldScrub, reason, "Dry run: %s. Set mode: enforce, and run without --dry-run, to do it.", what))
+	p.Action, p.Record = DryRun, in.Conclude(record.Outcomef(record.WouldScrub, reason, "Dry run: %s. Set mode: enforce, and run without --dry-run, to do it.%s", what, hold))
 	return p
 }
 
@@ -214,7 +217,7 @@ func (in Input) Conclude(outcome record.Outcome) record.Record {
 	}
 	r.Scrub, r.Writing = stored.Scrub, stored.Writing
 	if outcome.State != record.Scrubbed {
-		r.DrainFailures, r.NotBefore = stored.DrainFailures, stored.NotBefore
+		r.DrainFailures, r.NotBefore, r.BlockedBy = stored.DrainFailures, stored.NotBefore, stored.BlockedBy
 	}
 	if stored.State == outcome.State && stored.Reason == outcome.Reason {
 		r.Time = stored.Time
@@ -234,6 +237,9 @@ func (in Input) settingsDigest(state record.State) string {
 	case record.Scrubbed:
 	case record.Skipped, record.WouldScrub:
 		text = fmt.Appendf(text, " %d %s %t %s %s %s %s %t %s", userdata.RulesVersion, p.Mode, in.DryRun, p.Restart, p.Risks, m.Class, m.HealthTimeout, m.NoHealthTimeout, in.RestartTimeout)
+		if in.Deployment != nil && in.Deployment.PreservesFailed {
+			text = append(text, " preserved"...)
+		}
 	default:
 		return ""
 	}

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/userdata-scrubber/userdata-scrubber/internal/bootstrap"
@@ -13,6 +14,8 @@ import (
 
 // Settings are the operator's flags that a decision rests on.
 type Settings struct {
+	// Self is the pod that the controller runs in, if any.
+	Self                  types.NamespacedName
 	Gate                  bootstrap.Gate
 	Settle                time.Duration
 	DryRun                bool

@@ -53,6 +53,8 @@ type Record struct {
 	// DrainFailures counts the drains that were undone with a backoff; NotBefore is the backoff after the latest.
 	DrainFailures int       `json:"drainFailures,omitempty"`
 	NotBefore     time.Time `json:"notBefore,omitzero"`
+	// BlockedBy is the workload that the latest of them failed on, whose pods go first the next time.
+	BlockedBy Workload `json:"blockedBy,omitempty"`
 }
 
 // Scrub is a removal that was read back.
@@ -80,6 +82,8 @@ type Restart struct {
 	Daemons []string `json:"daemons,omitempty"`
 	// ExcludedAt is when the node was taken out of the load balancers, if it was.
 	ExcludedAt time.Time `json:"excludedAt,omitzero"`
+	// Drain is the drain's progress.
+	Drain *DrainProgress `json:"drain,omitempty"`
 	// StopAt is when the stop was decided. From then on the VM counts as stopped by us.
 	StopAt time.Time `json:"stopAt,omitzero"`
 	// Replicas is the MachineDeployment's largest size since the stop, to tell a scale-down from a loss.

@@ -60,7 +60,7 @@ func (r *Recorder) Store(ctx context.Context, m *view.Machine, next record.Recor
 	}
 	before := m.OwnRecord()
 	if before.UnderWay() != next.UnderWay() {
-		r.Source.FleetChanged()
+		r.Source.MachineChanged(m.Name)
 	}
 	if before == nil || before.State != next.State || before.Reason != next.Reason {
 		log.FromContext(ctx).Info(next.Message, "state", next.State, "reason", next.Reason, "pool", m.Pool(), "node", m.Node)

@@ -64,6 +64,7 @@ func Add(ctx context.Context, mgr manager.Manager, source *provider.Source, opti
 	if err := cmp.Or(options.Validate(), source.Settings.Normalize()); err != nil {
 		return nil, err
 	}
+	source.Settings.Self = options.Self
 	w := &watcher{source: source, informers: source.Informers(), byNode: map[string][]string{}}
 	if err := w.probe(ctx); err != nil {
 		return nil, err
@@ -72,7 +73,7 @@ func Add(ctx context.Context, mgr manager.Manager, source *provider.Source, opti
 	r.Metrics.Cover(source)
 
 	var err error
-	if w.restart, err = restart.Add(mgr, r, options.Self, poll); err != nil {
+	if w.restart, err = restart.Add(mgr, r, poll); err != nil {
 		return nil, err
 	}
 	if w.admission, err = admission.Add(mgr, r, poll); err != nil {

@@ -111,7 +111,7 @@ func (w *watcher) machineChanged(before, after *view.Machine) {
 	case after.Phase != before.Phase || after.Node != before.Node:
 		w.scrub.Unsettle(name)
 	}
-	w.source.FleetChanged()
+	w.source.MachineChanged(name)
 	w.enqueue(name)
 	w.reconsider()
 }
@@ -133,11 +133,12 @@ func (w *watcher) index(before, after *view.Machine) {
 func (w *watcher) nodeChanged(before, after *view.Node) {
 	broken := after == nil || before == nil || after.BootID != before.BootID || after.ProviderID != before.ProviderID ||
 		!after.HasAgentAnnotation || !w.source.Settings.Gate.Up(after)
+	w.source.NodeChanged(cmp.Or(after, before).Name)
 	w.mu.Lock()
 	names := slices.Clone(w.byNode[cmp.Or(after, before).Name])
 	w.mu.Unlock()
-	w.source.FleetChanged()
 	for _, name := range names {
+		w.source.MachineChanged(name)
 		if broken {
 			w.scrub.Unsettle(name)
 		}

@@ -137,11 +137,11 @@ func Ref(m *view.Machine, class *view.Class) cloud.Ref {
 
 type fleetCache struct {
 	mu sync.Mutex
-	// fleet is nil when it is out of date.
+	// fleet is nil until it is first asked for.
 	fleet *plan.Fleet
 }
 
-// Fleet summarises the machines and nodes in the stores. It is kept until FleetChanged.
+// Fleet summarises the machines and nodes in the stores. MachineChanged and NodeChanged keep it current.
 func (s *Source) Fleet() *plan.Fleet {
 	s.fleet.mu.Lock()
 	defer s.fleet.mu.Unlock()
@@ -151,11 +151,23 @@ func (s *Source) Fleet() *plan.Fleet {
 	return s.fleet.fleet
 }
 
-// FleetChanged must be called after each change of a Machine or a Node.
-func (s *Source) FleetChanged() {
-	s.fleet.mu.Lock()
-	defer s.fleet.mu.Unlock()
-	s.fleet.fleet = nil
+// MachineChanged must be called after each change of a Machine, or of its Node.
+func (s *Source) MachineChanged(name string) {
+	s.fleet.update(func(f *plan.Fleet) { f.SetMachine(name, s.Machines.Get(s.Key(name))) })
+}
+
+// NodeChanged must be called after each change of a Node.
+func (s *Source) NodeChanged(name string) {
+	s.fleet.update(func(f *plan.Fleet) { f.SetNode(name, s.Node(name)) })
+}
+
+// update lets one caller at a time read the store, so that no older view replaces a newer.
+func (c *fleetCache) update(set func(*plan.Fleet)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.fleet != nil {
+		set(c.fleet)
+	}
 }
 
 // Restarting returns the Machine's restart from the ledger, which is written first, or else from its record.

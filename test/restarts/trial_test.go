@@ -23,6 +23,8 @@ const (
 	// staysLabel marks the pods that may be on a node when it is stopped.
 	staysLabel   = "restarts.test/stays"
 	trialsAtOnce = 5
+	// spares keep the nodes that are down at once, at most nine, under 60% of the cluster.
+	spares = 7
 )
 
 // bench is one Env and one controller, which many trials share.
@@ -39,7 +41,7 @@ type bench struct {
 func newBench(t *testing.T) *bench {
 	t.Helper()
 	b := benchOf(newEnv(t))
-	b.spare = b.Pool(sandbox.PoolSpec{Cloud: b.AWS, Name: "spare", Size: 1}).Machines()[0]
+	b.spare = b.Pool(sandbox.PoolSpec{Cloud: b.AWS, Name: "spare", Size: spares}).Machines()[0]
 	return b
 }
 

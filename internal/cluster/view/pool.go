@@ -88,7 +88,7 @@ type Deployment struct {
 
 // SameSettings reports whether the two give their machines the same settings.
 func (d *Deployment) SameSettings(other *Deployment) bool {
-	return slices.Equal(d.OwnSettings, other.OwnSettings) && slices.Equal(d.Settings, other.Settings) && reflect.DeepEqual(d.Flaw, other.Flaw)
+	return d.PreservesFailed == other.PreservesFailed && slices.Equal(d.OwnSettings, other.OwnSettings) && slices.Equal(d.Settings, other.Settings) && reflect.DeepEqual(d.Flaw, other.Flaw)
 }
 
 // DeploymentJSON decodes a MachineDeployment.

@@ -5,14 +5,12 @@ package admission
 import (
 	"cmp"
 	"context"
-	"slices"
 	"sync/atomic"
 	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
-	"github.com/userdata-scrubber/userdata-scrubber/internal/drain"
 	"github.com/userdata-scrubber/userdata-scrubber/internal/ledger"
 	"github.com/userdata-scrubber/userdata-scrubber/internal/plan"
 	"github.com/userdata-scrubber/userdata-scrubber/internal/record"
@@ -25,6 +23,8 @@ const (
 	shortlist = 20
 	// slowPolls is, in poll intervals, how long the choice waits for more candidates, and a blocked drain for another look.
 	slowPolls = 15
+	// maxPatience is how many times longer than that a blocked drain may wait, where very many do.
+	maxPatience = 20
 )
 
 // Controller has one thing to reconcile: the free slots.
@@ -72,7 +72,14 @@ func (c *Controller) reconcile(ctx context.Context, _ string) recorder.Result {
 	if now.Before(c.backoff.RetryAt) {
 		return recorder.RetryAt(c.backoff.RetryAt)
 	}
+	recovering, err := c.followRecovery(ctx, now)
 	choices, retryAt := c.eligible(now)
+	if err != nil {
+		log.FromContext(ctx).Info("The workloads of the last drain will be looked at again", "cause", err.Error())
+		retryAt = now.Add(slowPolls * c.pollInterval)
+	} else if recovering {
+		retryAt = now.Add(c.pollInterval)
+	}
 	if len(choices) == 0 {
 		c.gatheringSince = time.Time{}
 		return recorder.RetryAt(retryAt)
@@ -108,12 +115,14 @@ func (c *Controller) eligible(now time.Time) (choices []choice, retryAt time.Tim
 		}
 		in := c.source.Input(m, now)
 		in.VM, in.Fleet = candidate.VM, fleet
-		p, due := plan.Decide(in), candidate.Backoff.RetryAt
-		if blocked(candidate.Forecast) && candidate.ForecastDue.After(due) {
-			due = candidate.ForecastDue
+		if candidate.forecastHolds(l, now) {
+			in.Drain = candidate.Forecast
 		}
+		p, due := plan.Decide(in), candidate.Backoff.RetryAt
 		if p.Action != plan.Restart {
-			due = p.RetryAt
+			if due = p.RetryAt; in.Drain != nil && (due.IsZero() || candidate.ForecastDue.Before(due)) {
+				due = candidate.ForecastDue
+			}
 		} else if !due.After(now) {
 			if choices = append(choices, choice{candidate, in}); len(choices) == shortlist {
 				break
@@ -131,61 +140,6 @@ func (c *Controller) gathering(now time.Time) bool {
 	c.gatheringSince = cmp.Or(c.gatheringSince, now)
 	sinceAdded, longest := now.Sub(*c.addedAt.Load()), slowPolls*c.pollInterval
 	return now.Sub(c.gatheringSince) < longest && (sinceAdded < c.pollInterval || sinceAdded < longest && c.Reading())
-}
-
-// weigh returns the choice with the fewest pods to evict, with a forecast that is fresh. It returns nil if that one is blocked.
-func (c *Controller) weigh(ctx context.Context, choices []choice) (*choice, error) {
-	var unweighed []*choice
-	for i := range choices {
-		if choices[i].Forecast == nil || blocked(choices[i].Forecast) {
-			unweighed = append(unweighed, &choices[i])
-		}
-	}
-	if err := c.forecast(ctx, unweighed...); err != nil {
-		return nil, err
-	}
-	var best *choice
-	for i := range choices {
-		if next := &choices[i]; !blocked(next.Forecast) && (best == nil || lighter(next, best)) {
-			best = next
-		}
-	}
-	if best != nil && !slices.Contains(unweighed, best) {
-		if err := c.forecast(ctx, best); err != nil || blocked(best.Forecast) {
-			return nil, err
-		}
-	}
-	return best, nil
-}
-
-func lighter(a, b *choice) bool {
-	return cmp.Or(cmp.Compare(a.Backoff.Failures, b.Backoff.Failures), cmp.Compare(a.DrainFailures, b.DrainFailures), cmp.Compare(a.Forecast.Pods, b.Forecast.Pods)) < 0
-}
-
-func blocked(forecast *drain.Forecast) bool { return forecast != nil && forecast.Blocker != "" }
-
-func (c *Controller) forecast(ctx context.Context, choices ...*choice) error {
-	if len(choices) == 0 {
-		return nil
-	}
-	var nodes []string
-	for _, choice := range choices {
-		nodes = append(nodes, choice.in.Machine.Node)
-	}
-	forecasts, err := drain.Survey(ctx, c.source.Target, nodes)
-	if err != nil {
-		return err
-	}
-	due := c.source.Clock.Now().Add(slowPolls * c.pollInterval)
-	for _, choice := range choices {
-		before := choice.Forecast
-		choice.Forecast = new(forecasts[choice.in.Machine.Node])
-		c.Candidates.update(choice.Name, func(candidate *Candidate) { candidate.Forecast, candidate.ForecastDue = choice.Forecast, due })
-		if blocked(before) || blocked(choice.Forecast) {
-			c.Candidates.OnChange(choice.Name)
-		}
-	}
-	return nil
 }
 
 // admit reads the VM again, tries the permissions and takes a slot. It returns only errors that any machine would meet.
@@ -210,6 +164,7 @@ func (c *Controller) admit(ctx context.Context, best choice) error {
 		if _, listed := l.Restarts[m.Name]; !listed && plan.Decide(now).Action == plan.Restart {
 			l.Restarts[m.Name] = ledger.Entry{Pool: m.Pool(), Class: m.Class, Instance: m.ProviderID, Restart: record.Restart{
 				Step: record.Cordon, Node: m.Node, BootID: now.Node.BootID, LaunchedAt: in.VM.Status.LaunchedAt.UTC(), BeganAt: record.Stamp(now.Now),
+				Drain: best.Forecast.Progress,
 			}}
 		}
 		return nil

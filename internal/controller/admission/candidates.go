@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/userdata-scrubber/userdata-scrubber/internal/drain"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/ledger"
 	"github.com/userdata-scrubber/userdata-scrubber/internal/plan"
 	"github.com/userdata-scrubber/userdata-scrubber/internal/recorder"
 )
@@ -18,16 +19,32 @@ type Candidate struct {
 	VM   *plan.Observation
 	// DrainFailures is the record's count, which sends the machine to the back.
 	DrainFailures int
-	// Forecast is nil until the drain has been weighed. One that blocks is made anew at ForecastDue.
+	// Forecast is nil until the drain has been weighed. One that holds it back is made anew at ForecastDue.
 	Forecast    *drain.Forecast
 	ForecastDue time.Time
 	// Backoff follows a try to admit it that failed.
 	Backoff recorder.Backoff
 }
 
+// forecastHolds reports whether the forecast is recent, and the restart that it competes with, if any, is still under way.
+func (c *Candidate) forecastHolds(l *ledger.Ledger, now time.Time) bool {
+	return c.ForecastDue.After(now) && (c.Forecast.Rival == "" || l.Restarting(c.Forecast.Rival))
+}
+
+// comparePriority puts the machines that have failed last, and of the others those with risky userdata first.
+func comparePriority(a, b *Candidate) int {
+	harmless := func(c *Candidate) int {
+		if c.VM.Risky() {
+			return 0
+		}
+		return 1
+	}
+	return cmp.Or(cmp.Compare(a.Backoff.Failures, b.Backoff.Failures), cmp.Compare(a.DrainFailures, b.DrainFailures), harmless(a)-harmless(b))
+}
+
 // goesBefore is the order in which candidates are weighed.
 func goesBefore(a, b *Candidate) int {
-	return cmp.Or(cmp.Compare(a.Backoff.Failures, b.Backoff.Failures), cmp.Compare(a.DrainFailures, b.DrainFailures), strings.Compare(a.Name, b.Name))
+	return cmp.Or(comparePriority(a, b), strings.Compare(a.Name, b.Name))
 }
 
 // Candidates caches what is known of the machines that wait for a restart, so that waiting costs no cloud call.
@@ -87,6 +104,12 @@ func (c *Candidates) All(yield func(Candidate) bool) {
 			return
 		}
 	}
+}
+
+func (c *Candidates) len() int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return len(c.sorted)
 }
 
 func (c *Candidates) update(name string, edit func(*Candidate)) {

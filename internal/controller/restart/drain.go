@@ -6,6 +6,7 @@ import (
 	"errors"
 
 	"github.com/userdata-scrubber/userdata-scrubber/internal/cycle"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/drain"
 	"github.com/userdata-scrubber/userdata-scrubber/internal/plan"
 	"github.com/userdata-scrubber/userdata-scrubber/internal/record"
 )
@@ -44,11 +45,26 @@ func (r *run) review(ctx context.Context, fresh bool) cycle.Reply {
 }
 
 // drain says what is left on the node that review read, after a pass of evictions if evict is set.
-func (r *run) drain(ctx context.Context, evict bool) (reply cycle.Reply) {
-	if evict {
-		reply.Hold, reply.Err = r.drainer.Pass(ctx, r.node)
-	} else {
-		reply.Hold, reply.Err = r.drainer.Left(ctx, r.node)
+func (r *run) drain(ctx context.Context, evict bool) cycle.Reply {
+	m := r.machine()
+	if m == nil {
+		return cycle.Objection(false, record.Outcome{})
 	}
-	return reply
+	in := r.input(m)
+	in.Fleet = r.source.Fleet()
+	d, reader := plan.DrainOf(in), drain.NewReader(ctx, r.source.Target, false)
+	d.Node, d.Progress = r.state.Node, r.state.Drain
+	pass := d.Next(reader, r.node, in.Now)
+	err := reader.Err
+	if err == nil && evict {
+		err = pass.Run(ctx, r.source.Target)
+	}
+	if err != nil {
+		return cycle.Reply{Err: err}
+	}
+	r.blockedBy = pass.Workload
+	if pass.NoRoom {
+		return cycle.Reply{BackOff: true, CallOff: record.Outcomef(record.Waiting, record.NoRoom, "The drain was undone, because %s. %s", pass.Left, plan.NoRoomAdvice)}
+	}
+	return cycle.Reply{Hold: pass.Left, Progress: pass.Progress}
 }

@@ -9,13 +9,11 @@ import (
 	"time"
 
 	mcm "github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
-	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/userdata-scrubber/userdata-scrubber/internal/cluster/view"
 	"github.com/userdata-scrubber/userdata-scrubber/internal/cycle"
-	"github.com/userdata-scrubber/userdata-scrubber/internal/drain"
 	"github.com/userdata-scrubber/userdata-scrubber/internal/recorder"
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/provider"
 )
@@ -24,7 +22,6 @@ import (
 type Controller struct {
 	source   *provider.Source
 	recorder *recorder.Recorder
-	drainer  drain.Drainer
 	timing   cycle.Timing
 	// Queue takes the machines that may have a restart to adopt, and Cleanup those that an ended one may have left something on.
 	Queue, Cleanup *recorder.Queue
@@ -41,11 +38,11 @@ type Controller struct {
 	runs map[string]*run
 }
 
-// Add adds the controller to the manager. self is the pod that the process runs in, if any.
-func Add(mgr manager.Manager, r *recorder.Recorder, self types.NamespacedName, pollInterval time.Duration) (*Controller, error) {
+// Add adds the controller to the manager.
+func Add(mgr manager.Manager, r *recorder.Recorder, pollInterval time.Duration) (*Controller, error) {
 	s := r.Source.Settings
 	c := &Controller{
-		source: r.Source, recorder: r, drainer: drain.Drainer{Target: r.Source.Target, Self: self}, runs: map[string]*run{},
+		source: r.Source, recorder: r, runs: map[string]*run{},
 		timing: cycle.Timing{DrainTimeout: s.DrainTimeout, RestartTimeout: s.RestartTimeout, BalancerDelay: s.BalancerDelay, PollInterval: pollInterval},
 	}
 	c.finishing, c.abort = context.WithCancel(context.Background())

@@ -40,6 +40,8 @@ type run struct {
 	replacement []byte
 	node        *corev1.Node
 	vm          *plan.Observation
+	// blockedBy is the workload that the last pass of the drain waited for.
+	blockedBy record.Workload
 	// marks are the last that could be read, in case someone spoils the annotation.
 	marks *record.Marks
 	// proven holds the last credentials that worked.

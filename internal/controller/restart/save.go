@@ -87,6 +87,7 @@ func (r *run) conclude(ctx context.Context) error {
 	}
 	return r.source.UpdateLedger(ctx, func(l *ledger.Ledger) error {
 		delete(l.Restarts, r.name)
+		l.AwaitRecovery(s.Drain, now, r.timing.DrainTimeout)
 		l.HoldSlot(r.name, s.NodeLost)
 		if !s.ExcludedAt.IsZero() {
 			l.RejoinedAt = record.Stamp(now)
@@ -112,6 +113,7 @@ func (r *run) result(in plan.Input) record.Record {
 	if s.BackOff {
 		undone.NotBefore = record.Stamp(in.Now.Add(min(r.timing.DrainTimeout<<min(undone.DrainFailures, 10), longestBackoff)))
 		undone.DrainFailures++
+		undone.BlockedBy = cmp.Or(r.blockedBy, undone.BlockedBy)
 	}
 	return undone
 }

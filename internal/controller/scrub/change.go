@@ -9,6 +9,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/userdata-scrubber/userdata-scrubber/internal/controller/admission"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/drain"
 	"github.com/userdata-scrubber/userdata-scrubber/internal/plan"
 	"github.com/userdata-scrubber/userdata-scrubber/internal/record"
 	"github.com/userdata-scrubber/userdata-scrubber/internal/recorder"
@@ -61,6 +62,13 @@ func (c *Controller) act(ctx context.Context, j job, instance cloud.Instance, er
 	case p.Action == plan.DryRun:
 		if err := instance.Probe(ctx); err != nil {
 			return c.fail(in, err), true
+		}
+		if p.Method == plan.Restart {
+			reader := drain.NewReader(ctx, c.source.Target, true)
+			if in.Drain = reader.Forecast(plan.DrainOf(in)); reader.Err != nil {
+				return c.fail(in, reader.Err), true
+			}
+			p = plan.Decide(in)
 		}
 	case p.Method == plan.Restart:
 		c.nominate(in)

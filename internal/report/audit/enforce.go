@@ -3,7 +3,9 @@ package audit
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
+	"strings"
 
 	"github.com/userdata-scrubber/userdata-scrubber/internal/drain"
 	"github.com/userdata-scrubber/userdata-scrubber/internal/plan"
@@ -13,36 +15,32 @@ import (
 
 // judge fills in what enforcing would do. Pods are listed only if that is a restart somewhere.
 func (a *auditor) judge(ctx context.Context) {
-	var (
-		fleet *plan.Fleet
-		nodes []string
-	)
-	if a.source.Nodes.Synced() {
-		fleet = a.source.Fleet()
-	}
+	restarts := func(c *Case) bool { return c.Row.Enforce.Action == report.Restart }
+	reader, missing := drain.NewReader(ctx, a.source.Target, true), map[string]bool{}
 	for _, c := range a.Cases {
-		c.Input.Fleet = fleet
-		c.Row.Enforce = c.enforce(a.Thorough)
-		if c.Row.Enforce.Action == report.Restart && c.Input.Node != nil {
-			nodes = append(nodes, c.Input.Node.Name)
+		if a.source.Nodes.Synced() {
+			c.Input.Fleet = a.source.Fleet()
 		}
-	}
-	if !a.Thorough && slices.ContainsFunc(a.Cases, func(c *Case) bool { return c.Row.Enforce.Action == report.Restart }) {
-		a.Notes = append(a.Notes, "Stop protection, which would rule a restart out, was not checked. --thorough does that, with more calls for each VM.")
-	}
-	if len(nodes) == 0 {
-		return
-	}
-	forecasts, err := drain.Survey(ctx, a.source.Target, nodes)
-	if err != nil {
-		a.failed("the evictions are unknown", err)
-	}
-	for _, c := range a.Cases {
-		if forecast, surveyed := forecasts[c.Input.Machine.Node]; surveyed && c.Row.Enforce.Action == report.Restart {
-			c.Input.Drain = &forecast
+		if c.Row.Enforce = c.enforce(a.Thorough); !restarts(c) || c.Input.Node == nil {
+			continue
+		}
+		if forecast := reader.Forecast(plan.DrainOf(c.Input)); reader.Err == nil {
+			c.Input.Drain = forecast
 			c.Row.Enforce = c.enforce(a.Thorough)
 			c.Row.Enforce.Evictions = &forecast.Pods
+			for _, right := range forecast.Missing {
+				missing[right] = true
+			}
 		}
+	}
+	if !a.Thorough && slices.ContainsFunc(a.Cases, restarts) {
+		a.Notes = append(a.Notes, "Stop protection, which would rule a restart out, was not checked. --thorough does that, with more calls for each VM.")
+	}
+	if len(missing) > 0 {
+		a.Notes = append(a.Notes, "Some checks of the drains are unknown, for want of these rights in the target cluster: "+strings.Join(slices.Sorted(maps.Keys(missing)), ", ")+".")
+	}
+	if reader.Err != nil {
+		a.failed("the evictions are unknown", reader.Err)
 	}
 }
 

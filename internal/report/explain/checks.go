@@ -1,6 +1,8 @@
 package explain
 
 import (
+	"cmp"
+
 	"github.com/userdata-scrubber/userdata-scrubber/internal/plan"
 	"github.com/userdata-scrubber/userdata-scrubber/internal/record"
 )
@@ -12,7 +14,7 @@ func (e explanation) checks() {
 		case record.Pass:
 			e.out.Row(check.Name, "pass", "-")
 		case record.Unknown:
-			e.out.Row(check.Name, "unknown", "-")
+			e.out.Row(check.Name, "unknown", cmp.Or(check.Message, "-"))
 		case record.Fail:
 			e.out.Row(check.Name, "FAIL", string(check.Reason)+": "+check.Message)
 		}

@@ -24,6 +24,9 @@ func (e explanation) next() {
 	}
 	if enforce.Evictions != nil {
 		e.out.Row("Evicts:", fmt.Sprintf("%d of the node's pods", *enforce.Evictions))
+		for _, pod := range e.Input.Drain.Staying {
+			e.out.Row("Stays:", "pod "+pod+" tolerates the cordon and fits on no other node, so it is down while the VM is")
+		}
 	}
 }
 

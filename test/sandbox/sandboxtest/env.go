@@ -98,7 +98,7 @@ func (e *Env) Pod(m *sandbox.Machine, name string, edits ...func(*corev1.Pod)) *
 }
 
 // FastFlags make `run` quick. Flags given after them win.
-var FastFlags = []string{"--settle=0", "--restart-poll-interval=100ms", "--cloud-qps=0", "--leader-elect=false"}
+var FastFlags = []string{"--settle=0", "--restart-poll-interval=100ms", "--cloud-qps=0", "--leader-elect=false", "--default=min-age=0"}
 
 // Run starts the controller with FastFlags.
 func (e *Env) Run(flags ...string) *sandbox.Scrubber {
