@@ -30,6 +30,7 @@ func (f *Run) Bind(flags *pflag.FlagSet, shared *Shared) {
 	flags.DurationVar(&settings.Settle, "settle", settings.Settle, "how long a node must have been bootstrapped without a break")
 	shared.BindPlan(flags)
 	flags.DurationVar(&settings.DrainTimeout, "drain-timeout", settings.DrainTimeout, "how long a drain may take before it is undone")
+	flags.DurationVar(&settings.RecheckInterval, "recheck-interval", settings.RecheckInterval, "how often a scrubbed VM is read again, besides at each boot; 0 is off")
 	flags.DurationVar(&settings.BalancerDelay, "balancer-delay", settings.BalancerDelay, "how long before its stop a node leaves the load balancers; 0 leaves it in")
 	flags.DurationVar(&settings.NodeWipeTimeout, "node-wipe-timeout", settings.NodeWipeTimeout, "how long a node wipe may wait for its pod's verdict")
 	flags.DurationVar(&f.Options.PollInterval, "restart-poll-interval", controller.DefaultPollInterval, "how often a restart looks at its drain, VM or node")

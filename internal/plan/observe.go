@@ -11,7 +11,7 @@ import (
 
 // Observation is a VM without its userdata, so that it can be kept while the machine waits.
 type Observation struct {
-	Provider     string
+	Provider, ID string
 	Status       cloud.Status
 	Slots        []Slot
 	NeedsRestart bool
@@ -48,7 +48,10 @@ type Slot struct {
 
 // Observe digests a VM. template is the userData of the class's Secret, and node may be nil.
 func Observe(vm cloud.VM, template []byte, node *view.Node) *Observation {
-	o := &Observation{Provider: vm.Provider, Status: vm.Status, NeedsRestart: vm.Stoppable != nil, Refetched: vm.Refetched, Hazards: vm.Hazards, HiddenCopy: vm.HiddenCopy}
+	o := &Observation{
+		Provider: vm.Provider, ID: vm.ID, Status: vm.Status, NeedsRestart: vm.Stoppable != nil,
+		Refetched: vm.Refetched, Hazards: vm.Hazards, HiddenCopy: vm.HiddenCopy,
+	}
 	if vm.HiddenCopy != "" {
 		o.HiddenCopyNeeded = userdata.NeededAtBoot(template, Guest(cloud.Slot{}, node))
 	}

@@ -96,7 +96,14 @@ func Decide(in Input) Plan {
 		return Plan{Action: Leave, Record: *stored}
 	case in.Policy.Err != nil:
 		return in.report(in.invalidPolicy())
-	case in.VM == nil && !in.Recheck && !in.UnderWay && stored != nil && stored.Settings != "" && stored.Settings == in.settingsDigest(stored.State):
+	}
+	if p, lapsed := in.lapse(); lapsed {
+		return p
+	}
+	switch final := in.final(stored); {
+	case final && Rechecked(stored):
+		return in.recheck(*stored)
+	case final && in.VM == nil && !in.Recheck:
 		return Plan{Action: Leave, Record: *stored}
 	case in.Machine.Shortage > 0:
 		return in.report(record.Outcomef(record.Failed, record.AnnotationsFull,
@@ -164,7 +171,7 @@ func (in Input) optedOut() Plan {
 	switch {
 	case in.Machine.Record == nil && in.Machine.StateLabel == "":
 		return Plan{Action: Leave}
-	case stored == nil || stored.Scrub == nil:
+	case stored == nil || stored.Scrub == nil || stored.Drifted():
 		return Plan{Action: Forget}
 	case stored.State == record.Scrubbed:
 		return Plan{Action: Leave, Record: *stored}

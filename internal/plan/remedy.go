@@ -31,6 +31,9 @@ func Remedy(in Input) Plan {
 	if len(values) == 0 {
 		return in.slotsDone(want)
 	}
+	if (in.VM.NeedsRestart || in.earlierScrub().Repeated) && in.drifting() {
+		return in.driftReport()
+	}
 	method := Write
 	if in.VM.NeedsRestart {
 		method = Restart
@@ -58,7 +61,7 @@ func (in Input) Intent(p Plan) (intent record.Record, needed bool) {
 // Drifted reports whether a VM that is recorded as scrubbed holds anything but what was put there.
 func Drifted(in Input) bool {
 	stored := in.Machine.OwnRecord()
-	if stored == nil || stored.Scrub == nil {
+	if stored == nil || stored.Scrub == nil || in.replacedVM() {
 		return false
 	}
 	var put string
@@ -94,7 +97,7 @@ func (in Input) writing() *string {
 }
 
 func (in Input) earlierScrub() record.Scrub {
-	if stored := in.Machine.OwnRecord(); stored != nil && stored.Scrub != nil {
+	if stored := in.Machine.OwnRecord(); stored != nil && stored.Scrub != nil && !in.replacedVM() {
 		return *stored.Scrub
 	}
 	return record.Scrub{}
@@ -109,7 +112,7 @@ func (in Input) slotsDone(want string) Plan {
 	earlier, hidden := in.earlierScrub(), in.VM.HiddenCopy
 	wrote := in.Wrote || ptr.Equal(in.writing(), &want)
 	// Whatever a slot held since the wipe may have reached the disk at a boot.
-	stillWiped := earlier.GuestWiped && (!in.VM.Refetched || !wrote && ptr.Equal(earlier.Content, &want))
+	stillWiped := earlier.GuestWiped && (!in.VM.Refetched || !wrote && !earlier.Drifted && ptr.Equal(earlier.Content, &want))
 	scrub := record.Scrub{Reason: record.AlreadyClean, GuestWiped: in.Wiped || stillWiped}
 	if hidden == "" || slices.ContainsFunc(in.VM.Slots, func(slot Slot) bool { return in.ours(slot, want) }) {
 		scrub.Content = &want
@@ -144,7 +147,8 @@ func (in Input) slotsDone(want string) Plan {
 			"MCM put the payload in %s, which %s can neither return nor change. Set guest-copies: wipe to remove its copies from the disk.", hidden, in.VM.Provider))
 	}
 	if scrub.Content != nil || scrub.GuestWiped {
-		scrub.Time = earlier.Time
+		scrub.Time, scrub.Repeated = earlier.Time, earlier.Repeated || earlier.Drifted
+		in.identify(&scrub)
 		if wrote || in.Wiped || scrub.Time.IsZero() {
 			scrub.Time = record.Stamp(in.Now)
 		}
@@ -188,7 +192,8 @@ func (in Input) scrubbedMessage(scrub record.Scrub, spared bool) string {
 func (in Input) Restarted(digest string) record.Record {
 	reason := written(digest)
 	r := in.Conclude(record.Outcome{State: record.Scrubbed, Reason: reason, Message: scrubbedMessages[reason] + " The node is back from its restart." + in.whyNotWiped()})
-	r.Scrub = &record.Scrub{Reason: reason, Time: record.Stamp(in.Now), Content: &digest}
+	r.Scrub = &record.Scrub{Reason: reason, Time: record.Stamp(in.Now), Content: &digest, NeedsRestart: true}
+	in.identify(r.Scrub)
 	// A replacement that changed during the restart is still to be applied, and so is a wipe.
 	if r.Settings = ""; in.Policy.Err == nil && !in.wipesOnNode() && digest == Digest([]byte(in.Policy.Replacement)) {
 		r.Settings = in.settingsDigest(record.Scrubbed)

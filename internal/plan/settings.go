@@ -22,6 +22,8 @@ type Settings struct {
 	MaxConcurrentRestarts int
 	DrainTimeout          time.Duration
 	RestartTimeout        time.Duration
+	// RecheckInterval is how often a scrubbed VM is read again. With zero, only a boot is a reason to.
+	RecheckInterval time.Duration
 	// BalancerDelay is how long before its stop a node leaves the load balancers. With zero it is not taken out.
 	BalancerDelay time.Duration
 	// NodeWipe is set where the chart has installed the DaemonSet that wipes a node.
@@ -37,6 +39,7 @@ func DefaultSettings() Settings {
 		MaxConcurrentRestarts: 1,
 		DrainTimeout:          10 * time.Minute,
 		RestartTimeout:        10 * time.Minute,
+		RecheckInterval:       24 * time.Hour,
 		BalancerDelay:         time.Minute,
 		NodeWipeTimeout:       5 * time.Minute,
 	}
@@ -54,6 +57,8 @@ func (s *Settings) Normalize() (err error) {
 		return errors.New("--max-concurrent-restarts must not be negative")
 	case s.DrainTimeout <= 0:
 		return errors.New("--drain-timeout must be positive")
+	case s.RecheckInterval != 0 && s.RecheckInterval < time.Second:
+		return errors.New("--recheck-interval must be 0, or at least 1s")
 	case s.BalancerDelay < 0:
 		return errors.New("--balancer-delay must not be negative")
 	case s.NodeWipe && s.NodeWipeTimeout <= 0:

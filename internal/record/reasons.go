@@ -118,9 +118,10 @@ const (
 	VMNotFound         Reason = "VMNotFound"
 	CloudRefused       Reason = "CloudRefused"
 	NotConfirmed       Reason = "NotConfirmed"
-	Drift              Reason = "Drift"
 	RestartFailed      Reason = "RestartFailed"
-	WipeFailed         Reason = "WipeFailed"
+	// Drift is a reason for Waiting too, while the VM is to be scrubbed once more.
+	Drift      Reason = "Drift"
+	WipeFailed Reason = "WipeFailed"
 )
 
 // MarksUnreadable is the reason of an Event, and of no record.

@@ -65,6 +65,14 @@ type Scrub struct {
 	Content *string `json:"content,omitempty"`
 	// GuestWiped is set once the guest confirmed that its copies are gone.
 	GuestWiped bool `json:"guestWiped,omitempty"`
+	// VMID and BootID name the VM and the Node's boot that it was last read in. Earlier releases stored neither.
+	VMID   string `json:"vmID,omitempty"`
+	BootID string `json:"bootID,omitempty"`
+	// NeedsRestart is set where userdata can change only across a stop, which a new boot shows.
+	NeedsRestart bool `json:"needsRestart,omitempty"`
+	// Drifted is set once userdata is seen to be back, and Repeated on the scrub that follows that.
+	Drifted  bool `json:"drifted,omitempty"`
+	Repeated bool `json:"repeated,omitempty"`
 	// RestartSeconds is how long the restart took, if there was one.
 	RestartSeconds int `json:"restartSeconds,omitempty"`
 }
@@ -114,6 +122,9 @@ func (r *Record) UnderWay() bool {
 func (r *Record) NodeLost() bool {
 	return r != nil && r.Restart != nil && r.Restart.Step == RestartFailed && r.Restart.NodeLost
 }
+
+// Drifted reports whether the record shows userdata that is back after a scrub.
+func (r *Record) Drifted() bool { return r != nil && r.Scrub != nil && r.Scrub.Drifted }
 
 // Stamp returns t as it reads back from storage.
 func Stamp(t time.Time) time.Time { return t.UTC().Truncate(time.Millisecond) }

@@ -49,7 +49,7 @@ func (r *Recorder) create(ctx context.Context, in *cluster.Client, about corev1.
 		Source:         corev1.EventSource{Component: Component},
 		FirstTimestamp: now, LastTimestamp: now, Count: 1,
 	}
-	if outcome.State == record.Failed || outcome.Reason == record.DrainBlocked {
+	if outcome.State == record.Failed || outcome.Reason == record.DrainBlocked || outcome.Reason == record.Drift {
 		event.Type = corev1.EventTypeWarning
 	}
 	if _, err := in.Core.Events(event.Namespace).Create(ctx, event, metav1.CreateOptions{}); err != nil {

@@ -62,6 +62,9 @@ func (r *Recorder) Store(ctx context.Context, m *view.Machine, next record.Recor
 	if before.UnderWay() != next.UnderWay() {
 		r.Source.MachineChanged(m.Name)
 	}
+	if next.Drifted() && !before.Drifted() {
+		r.Metrics.ObserveDrift(r.Source.Provider(m))
+	}
 	if before == nil || before.State != next.State || before.Reason != next.Reason {
 		log.FromContext(ctx).Info(next.Message, "state", next.State, "reason", next.Reason, "pool", m.Pool(), "node", m.Node)
 		r.Event(ctx, m, next.Outcome)

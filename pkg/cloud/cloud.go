@@ -114,7 +114,9 @@ type Status struct {
 type VM struct {
 	// Provider names the cloud in messages.
 	Provider string
-	Status   Status
+	// ID tells the VM from an earlier one with the same provider ID. It is empty where those never recur.
+	ID     string
+	Status Status
 	// Slots are the places where MCM may have put userdata. AWS and Azure always
 	// have one, perhaps empty. GCP has one for each such key that is set.
 	Slots []Slot

@@ -139,6 +139,9 @@ func (w *watcher) nodeChanged(before, after *view.Node) {
 	w.mu.Unlock()
 	for _, name := range names {
 		w.source.MachineChanged(name)
+		if before != nil && after != nil && after.BootID != before.BootID {
+			w.scrub.Booted(name)
+		}
 		if broken {
 			w.scrub.Unsettle(name)
 		}

@@ -203,6 +203,14 @@ func (s *Source) Ledger() (*ledger.Ledger, error) {
 	return &ledger.Ledger{}, nil
 }
 
+// Provider names the Machine's cloud as its driver does, or is empty.
+func (s *Source) Provider(m *view.Machine) string {
+	if driver := s.driver(s.Class(m)); driver != nil {
+		return driver.Provider()
+	}
+	return ""
+}
+
 func (s *Source) driver(class *view.Class) cloud.Driver {
 	if class == nil {
 		return nil

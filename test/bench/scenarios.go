@@ -29,6 +29,7 @@ var scenarios = []scenario{
 	}},
 	{"run", func(w *world, ctx context.Context) error { return w.scrub(ctx, "run", record.Scrubbed) }},
 	{"steady", (*world).steady},
+	{"recheck", (*world).recheck},
 	{"latency", (*world).latency},
 	{"idle", (*world).idleShoot},
 	{"seed", (*world).idleSeed},

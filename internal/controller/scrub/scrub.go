@@ -26,8 +26,6 @@ import (
 const (
 	// workers call no cloud, so a slow account holds none of them.
 	workers = 8
-	// recheckSkipsAfter is for skips whose cause is in the cloud, where no watch shows that it has gone.
-	recheckSkipsAfter = time.Hour
 	// stoppedPolls is, in poll intervals, how often a VM that someone else has stopped is read.
 	stoppedPolls = 30
 )
@@ -129,15 +127,12 @@ func (c *Controller) conclude(in plan.Input, p plan.Plan) recorder.Result {
 		if in.VM != nil {
 			s.backoff, s.recheckAt = recorder.Backoff{}, time.Time{}
 		}
-		switch reason := p.Record.Reason; {
+		switch {
 		case !p.RetryAt.IsZero():
-		case reason == record.StopProtected || reason == record.MayNotStart || reason == record.NoGuestAgent:
-			if s.recheckAt.IsZero() {
-				s.recheckAt = in.Now.Add(recheckSkipsAfter)
-			}
-			p.RetryAt = s.recheckAt
-		case reason == record.VMNotRunning:
+		case p.Record.Reason == record.VMNotRunning:
 			p.RetryAt = in.Now.Add(stoppedPolls * c.pollInterval)
+		default:
+			p.RetryAt = s.nextRecheck(in, &p.Record)
 		}
 	})
 	return recorder.Result{Machine: in.Machine, Plan: p}
@@ -148,5 +143,11 @@ func (c *Controller) fail(in plan.Input, err error) recorder.Result {
 	if errors.Is(err, recorder.ErrStale) || c.lifetime.Err() != nil {
 		return recorder.Result{Err: recorder.ErrStale}
 	}
-	return c.update(in.Machine, func(s *state) { s.backoff = s.backoff.Fail(err, c.source.Clock.Now()) }).backoff.Result(in)
+	backoff := c.update(in.Machine, func(s *state) { s.backoff = s.backoff.Fail(err, c.source.Clock.Now()) }).backoff
+	if backoff.Outcome.State == record.Waiting && plan.OnlyRechecks(in) {
+		// A passing error is no news of the VM.
+		log.FromContext(c.contextFor(in.Machine)).Info("Could not read a scrubbed VM again", "cause", err.Error())
+		return recorder.RetryAt(backoff.RetryAt)
+	}
+	return backoff.Result(in)
 }

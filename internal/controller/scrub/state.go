@@ -13,7 +13,7 @@ import (
 type state struct {
 	// bootstrappedAt is since when the gate has held. dueSince keeps it until the first scrub, for the metric.
 	bootstrappedAt, dueSince time.Time
-	// recheckAt is when a skipped VM is read again.
+	// recheckAt is when the VM of a final record is read again.
 	recheckAt time.Time
 	backoff   recorder.Backoff
 	change    *change

@@ -17,6 +17,7 @@ const slot cloud.SlotName = "userData"
 type instance struct {
 	session *session
 	target  target
+	id      string
 	etag    *string
 	// provisioning is the provisioning state, in lower case.
 	provisioning string
@@ -36,6 +37,7 @@ func (s *session) read(ctx context.Context, t target) (cloud.Instance, error) {
 	return &instance{
 		session:      s,
 		target:       t,
+		id:           value(vm.Properties.VMID),
 		etag:         vm.Etag,
 		provisioning: strings.ToLower(value(vm.Properties.ProvisioningState)),
 		detaching: slices.ContainsFunc(value(vm.Properties.StorageProfile).DataDisks, func(disk *armcompute.DataDisk) bool {
@@ -57,6 +59,7 @@ func (i *instance) VM() cloud.VM {
 	}
 	return cloud.VM{
 		Provider:   provider,
+		ID:         i.id,
 		Status:     cloud.Status{Power: power},
 		Slots:      []cloud.Slot{{Name: slot, Value: i.userData, Shared: true}},
 		HiddenCopy: "customData",

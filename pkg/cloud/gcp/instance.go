@@ -54,7 +54,7 @@ func (c *client) instance(t target, described *compute.Instance, listed bool) (c
 		return nil, err
 	}
 	i := &instance{client: c, zone: t.zone, name: t.name, id: strconv.FormatUint(described.Id, 10), metadata: described.Metadata}
-	i.vm = cloud.VM{Provider: provider, Status: cloud.Status{Power: cloud.Pending}, Listed: listed, Refetched: true, Writer: i}
+	i.vm = cloud.VM{Provider: provider, ID: i.id, Status: cloud.Status{Power: cloud.Pending}, Listed: listed, Refetched: true, Writer: i}
 	if power, known := powers[described.Status]; known {
 		i.vm.Status.Power = power
 	}
