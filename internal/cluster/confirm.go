@@ -10,7 +10,10 @@ import (
 
 const (
 	// trustFor is how long a list or an event shows that a store is current.
-	trustFor       = time.Second
+	trustFor = time.Second
+	// A store of more than fewItems is asked about one item at a time. It is trusted for
+	// longer, so that a busy controller, whose own writes come back as events, never asks.
+	fewItems, trustManyFor = 100, 10 * time.Second
 	confirmTimeout = 10 * time.Second
 )
 
@@ -22,22 +25,26 @@ func (f Informer[T]) Confirm(ctx context.Context, store *Store[T]) error {
 	ctx, cancel := context.WithTimeout(ctx, confirmTimeout)
 	defer cancel()
 	// Callers that come together share one list.
+	since := time.Now().Add(-trustFor)
 	store.confirming.Lock()
 	defer store.confirming.Unlock()
-	if err := store.Stale(); err != nil || store.silence() < trustFor {
+	if err := store.Stale(); err != nil || store.heardSince(since) {
 		return err
 	}
 	began := time.Now()
-	err := f.compare(ctx, store, len(store.All()))
+	err := f.compare(ctx, store, store.size())
 	if err == nil {
 		store.hear(began)
 	}
 	return err
 }
 
-// ConfirmOne is Confirm for one object of a resource that has too many to list.
+// ConfirmOne is Confirm for one object of a resource that may have too many to list.
 func (f Informer[T]) ConfirmOne(ctx context.Context, store *Store[T], name string) error {
-	if err := store.Stale(); err != nil || store.silence() < trustFor {
+	if store.size() <= fewItems {
+		return f.Confirm(ctx, store)
+	}
+	if err := store.Stale(); err != nil || store.heardSince(time.Now().Add(-trustManyFor)) {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, confirmTimeout)
@@ -90,9 +97,13 @@ func (t *Store[T]) invalidate(cause error) {
 
 func (t *Store[T]) hear(at time.Time) { t.heard.Store(&at) }
 
-func (t *Store[T]) silence() time.Duration {
-	if at := t.heard.Load(); at != nil {
-		return time.Since(*at)
-	}
-	return trustFor
+func (t *Store[T]) heardSince(since time.Time) bool {
+	at := t.heard.Load()
+	return at != nil && at.After(since)
+}
+
+func (t *Store[T]) size() int {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return len(t.items)
 }

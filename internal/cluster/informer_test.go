@@ -3,6 +3,8 @@ package cluster
 import (
 	"context"
 	"errors"
+	"fmt"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -10,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 )
 
@@ -39,6 +42,32 @@ func TestWatchThatOutlivesItsTimeIsLeft(t *testing.T) {
 		time.Sleep(watchLife + watchGrace + time.Second)
 		if len(lists) != 2 {
 			t.Errorf("got %d lists, want a second one", len(lists))
+		}
+	})
+}
+
+func TestLargeStoreIsConfirmedByOneItem(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var selectors []string
+		store, latest := &Store[string]{}, "1"
+		informer := Informer[string]{list: func(_ context.Context, options metav1.ListOptions) (*page[string], error) {
+			selectors = append(selectors, options.FieldSelector)
+			return &page[string]{items: []Item[string]{{Key: types.NamespacedName{Name: "7"}, Version: latest}}}, nil
+		}}
+		var items []Item[string]
+		for i := range fewItems + 1 {
+			items = append(items, Item[string]{Key: types.NamespacedName{Name: fmt.Sprint(i)}, Version: "1", View: new("")})
+		}
+		store.replace(items, nil)
+		if err := informer.ConfirmOne(t.Context(), store, "7"); err != nil || len(selectors) > 0 {
+			t.Errorf("just after a list: got %v and the requests %q", err, selectors)
+		}
+		time.Sleep(trustManyFor)
+		if err := informer.ConfirmOne(t.Context(), store, "7"); err != nil || !slices.Equal(selectors, []string{"metadata.name=7"}) {
+			t.Errorf("after a silence: got %v and the requests %q", err, selectors)
+		}
+		if latest = "2"; !errors.Is(informer.ConfirmOne(t.Context(), store, "7"), errBehind) {
+			t.Error("a missed change went unnoticed")
 		}
 	})
 }

@@ -14,14 +14,15 @@ func (s *Source) Stale() error {
 	return stale(cmp.Or(s.Machines.Stale(), s.Classes.Stale(), s.Sets.Stale(), s.Deployments.Stale(), s.Secrets.Stale(), s.Ledgers.Stale(), s.Nodes.Stale()))
 }
 
-// Confirm fails unless the stores that hold the Machine's settings are current. It must come
-// before each irreversible step, and sends requests only about stores whose watches are silent.
+// Confirm fails unless the stores that hold the Machine's settings and the pauses are current. It must
+// come before each irreversible step, and sends requests only about stores whose watches are silent.
 func (s *Source) Confirm(ctx context.Context, m *view.Machine) error {
 	if err := s.Stale(); err != nil {
 		return err
 	}
 	i := s.Informers()
-	return stale(cmp.Or(i.Classes.Confirm(ctx, &s.Classes), i.Deployments.Confirm(ctx, &s.Deployments), i.Machines.ConfirmOne(ctx, &s.Machines, m.Name)))
+	return stale(cmp.Or(i.Classes.Confirm(ctx, &s.Classes), i.Deployments.Confirm(ctx, &s.Deployments),
+		i.Ledgers.Confirm(ctx, &s.Ledgers), i.Machines.ConfirmOne(ctx, &s.Machines, m.Name)))
 }
 
 // ConfirmRestart is Confirm for a restart, which counts on the other Nodes too.

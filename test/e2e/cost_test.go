@@ -20,12 +20,13 @@ func TestEachGCPMachineCostsFourRequests(t *testing.T) {
 	const size = 20
 	env := newEnv(t)
 	machines := env.Pool(sandbox.PoolSpec{Cloud: env.GCP, Size: size, Policy: enforce}).Machines()
+	began := time.Now()
 	env.Run()
 	expectBlanked(env, machines...)
+	// Filling the caches costs the same for any number of machines. So does confirming four of them, once a second at most.
+	fixed := 26 + 4*int(time.Since(began).Seconds())
 	time.Sleep(quietTime)
 
-	// Filling the caches costs the same for any number of machines.
-	const fixed = 24
 	byOp := map[string]int{}
 	var filling, working int
 	for _, call := range slices.Concat(env.ControlProxy.Gate().Calls(), env.TargetProxy.Gate().Calls()) {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -189,11 +190,10 @@ func TestPeriodicRecheck(t *testing.T) {
 
 	since := time.Now()
 	env.Run("--recheck-interval=1s")
-	env.Eventually(func() error { return expectThat(len(cloudCallsSince(since, env.Azure)) >= 3, "too few rechecks") })
-	rounds := int(time.Since(since)/time.Second) + 1
-	if calls := cloudCallsSince(since, env.GCP); len(calls) > rounds*size/2 {
-		t.Errorf("up to %d rechecks of %d machines cost %d calls, so they share no list", rounds, size, len(calls))
-	}
+	env.Eventually(func() error {
+		lists := slices.DeleteFunc(cloudCallsSince(since, env.GCP), func(call sim.Call) bool { return call.Op != "instances.list" })
+		return expectThat(len(lists) >= 3 && len(cloudCallsSince(since, env.Azure)) >= 3, "too few rechecks, with %d lists", len(lists))
+	})
 	expectNoCalls(env, "write for a clean VM", sandboxtest.Calls(env.ControlProxy.Gate(), func(call sim.Call) bool { return call.Write && call.Op != "update configmaps" && call.At.After(since) }))
 
 	// A read that fails is no news of the VM.

@@ -1,6 +1,8 @@
 package e2e
 
 import (
+	"fmt"
+	"os"
 	"regexp"
 	"strconv"
 	"strings"
@@ -24,7 +26,9 @@ func TestLargeReplacementTakesLittleMemory(t *testing.T) {
 	page := waitForPage(env, run.MetricsURL, "go_memstats_sys_bytes")
 	took, err := strconv.ParseFloat(regexp.MustCompile(`(?m)^go_memstats_sys_bytes (.+)$`).FindStringSubmatch(page)[1], 64)
 	env.Must(err)
-	if t.Logf("the runtime took %.0f MiB", took/(1<<20)); took > limit {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", run.Pid()))
+	env.Must(err)
+	if t.Logf("the runtime took %.0f MiB; %s", took/(1<<20), regexp.MustCompile(`VmHWM.*`).Find(status)); took > limit {
 		t.Errorf("want at most %d MiB", limit>>20)
 	}
 }

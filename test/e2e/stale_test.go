@@ -140,6 +140,21 @@ func TestOptOutBehindAHalfOpenWatchCounts(t *testing.T) {
 	}
 }
 
+func TestPauseBehindAHalfOpenWatchCounts(t *testing.T) {
+	env := newEnv(t)
+	m := heldPool(env, env.GCP, "web", enforce)
+	env.Run()
+	env.WaitFor(m, record.Waiting, record.AgentAnnotationMissing)
+	defer env.ControlProxy.StallWatches("configmaps")()
+	if result := env.Exec("pause"); result.Code != 0 {
+		t.Fatalf("pause: %+v", result)
+	}
+	time.Sleep(2 * quietTime) // longer than a list vouches for its watch
+	m.Behave(sandbox.Behavior{})
+	env.WaitFor(m, record.Waiting, record.Paused)
+	expectUntouched(env, m)
+}
+
 func TestWatchThatGets410IsFollowedByAList(t *testing.T) {
 	t.Parallel()
 	for name, failure := range map[string]sim.Failure{"as an event": sandbox.Expired, "as the reply": sandbox.Gone} {
