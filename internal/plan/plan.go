@@ -101,7 +101,7 @@ func Decide(in Input) Plan {
 		return p
 	}
 	switch final := in.final(stored); {
-	case final && Rechecked(stored):
+	case final && Rechecked(stored) && !in.Wrote && !in.Wiped:
 		return in.recheck(*stored)
 	case final && in.VM == nil && !in.Recheck:
 		return Plan{Action: Leave, Record: *stored}
