@@ -14,7 +14,7 @@ const (
 	// A store of more than fewItems is asked about one item at a time. It is trusted for
 	// longer, so that a busy controller, whose own writes come back as events, never asks.
 	fewItems, trustManyFor = 100, 10 * time.Second
-	confirmTimeout = 10 * time.Second
+	confirmTimeout         = 10 * time.Second
 )
 
 var errBehind = errors.New("the watch has missed a change")

@@ -41,7 +41,7 @@ func (d Drain) Glance(c Cluster) *Forecast {
 func (d Drain) Forecast(c Cluster) Forecast {
 	s := d.begin(c)
 	if s.blocker != "" {
-		return Forecast{Pods: len(s.tenants), Blocker: s.blocker, Partial: true}
+		return *d.Glance(c)
 	}
 	s.assess()
 	f := Forecast{Blocker: s.blocker, NoRoom: s.noRoom()}

@@ -14,15 +14,15 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/userdata-scrubber/userdata-scrubber/internal/cluster"
 	"github.com/userdata-scrubber/userdata-scrubber/internal/record"
 )
 
-// maxPodsKept bounds a Reader's memory, where it is asked about many nodes.
-const maxPodsKept = 2000
+// maxListsKept bounds a Reader's memory, where it is asked about many nodes.
+const maxListsKept = 50
 
 // Reader is a Cluster that asks the API server, and keeps the answers. It is for one moment and one goroutine.
 type Reader struct {
@@ -35,8 +35,7 @@ type Reader struct {
 	// refused holds the rights that the role lacks, with whether the current forecast has wanted each.
 	refused map[string]bool
 
-	pods     map[podQuery][]*corev1.Pod
-	podsKept int
+	pods map[podQuery][]*corev1.Pod
 	// large holds the namespaces that have more pods than one page.
 	large   map[string]bool
 	scales  map[record.Workload]*autoscalingv1.Scale
@@ -46,7 +45,10 @@ type Reader struct {
 	nextNodes *string
 }
 
-type podQuery struct{ namespace, labels, fields string }
+type podQuery struct {
+	namespace, labels, node string
+	owner                   record.Workload
+}
 
 // NewReader returns a Reader. A cached one takes pods from the API server's
 // cache, which is indexed by node and may lag: good for a forecast, not for a pass.
@@ -59,6 +61,9 @@ func NewReader(ctx context.Context, target *cluster.Client, cached bool) *Reader
 
 // Forecast returns the drain's forecast, with the rights that it had to do without.
 func (r *Reader) Forecast(d Drain) *Forecast {
+	if len(r.pods) > maxListsKept {
+		clear(r.pods)
+	}
 	f := d.Forecast(r)
 	for _, right := range slices.Sorted(maps.Keys(r.refused)) {
 		if r.refused[right] {
@@ -76,7 +81,10 @@ func (r *Reader) failed(what string, err error) bool {
 }
 
 // get runs a request that the role may lack the right for. An object that does not exist is a known answer.
-func (r *Reader) get(resource string, request func() error) (known bool) {
+func (r *Reader) get(resource, name string, request func() error) (known bool) {
+	if len(validation.IsDNS1123Subdomain(name)) > 0 {
+		return true // a pod can refer to any name, and the client would fail the whole forecast on it
+	}
 	right := "get " + resource
 	if _, refused := r.refused[right]; !refused {
 		if err := request(); !apierrors.IsForbidden(err) {
@@ -88,8 +96,9 @@ func (r *Reader) get(resource string, request func() error) (known bool) {
 }
 
 func (r *Reader) keep(query podQuery, items []corev1.Pod) (pods []*corev1.Pod) {
-	if r.podsKept += len(items); r.podsKept > maxPodsKept {
-		r.pods, r.podsKept = map[podQuery][]*corev1.Pod{}, len(items)
+	// A search for room reads one node after another. The other lists are asked for again and again.
+	if len(r.pods) > maxListsKept {
+		maps.DeleteFunc(r.pods, func(kept podQuery, _ []*corev1.Pod) bool { return kept.node != "" })
 	}
 	for i := range items {
 		items[i].ManagedFields = nil
@@ -107,7 +116,10 @@ func (r *Reader) list(query podQuery) []*corev1.Pod {
 	if pods, ok := r.pods[query]; ok || r.Err != nil {
 		return pods
 	}
-	options := metav1.ListOptions{LabelSelector: query.labels, FieldSelector: query.fields}
+	options := metav1.ListOptions{LabelSelector: query.labels}
+	if query.node != "" {
+		options.FieldSelector = "spec.nodeName=" + query.node
+	}
 	if r.cached {
 		options.ResourceVersion = "0"
 	}
@@ -119,9 +131,7 @@ func (r *Reader) list(query podQuery) []*corev1.Pod {
 }
 
 // PodsOn returns the pods of a node.
-func (r *Reader) PodsOn(node string) []*corev1.Pod {
-	return r.list(podQuery{fields: fields.OneTermEqualSelector("spec.nodeName", node).String()})
-}
+func (r *Reader) PodsOn(node string) []*corev1.Pod { return r.list(podQuery{node: node}) }
 
 // whole returns the pods of a namespace if they fit in one page, so that one request serves all its workloads.
 func (r *Reader) whole(namespace string) (pods []*corev1.Pod, fits bool) {
@@ -156,8 +166,8 @@ func (r *Reader) Members(w record.Workload) []*corev1.Pod {
 	} else if scale != nil {
 		return filter(r.list(podQuery{namespace: namespace, labels: scale.Status.Selector}), member)
 	}
-	// With no selector, only the pods' owners tell. The key is no query that is ever sent.
-	query := podQuery{namespace: namespace, fields: string(w)}
+	// With no selector, only the pods' owners tell.
+	query := podQuery{owner: w}
 	if pods, ok := r.pods[query]; ok || r.Err != nil {
 		return pods
 	}
@@ -177,7 +187,7 @@ func (r *Reader) scale(w record.Workload) *autoscalingv1.Scale {
 		return scale
 	}
 	scale, resource := &autoscalingv1.Scale{}, strings.ToLower(kind)+"s"
-	known := r.get(resource+"/scale", func() error {
+	known := r.get(resource+"/scale", name, func() error {
 		return r.target.Core.RESTClient().Get().AbsPath("/apis/apps/v1").Namespace(namespace).Resource(resource).Name(name).SubResource("scale").Do(r.ctx).Into(scale)
 	})
 	if !known {
@@ -214,15 +224,15 @@ func (r *Reader) Budgets(namespace string) []*Budget {
 
 // Volume returns the volume that a claim is bound to.
 func (r *Reader) Volume(namespace, name string) (volume *corev1.PersistentVolume, known bool) {
-	var claim *corev1.PersistentVolumeClaim
-	known = r.get("persistentvolumeclaims", func() (err error) {
+	claim := &corev1.PersistentVolumeClaim{}
+	known = r.get("persistentvolumeclaims", name, func() (err error) {
 		claim, err = r.target.Core.PersistentVolumeClaims(namespace).Get(r.ctx, name, metav1.GetOptions{})
 		return err
 	})
 	if !known || claim.Spec.VolumeName == "" {
 		return nil, known
 	}
-	known = r.get("persistentvolumes", func() (err error) {
+	known = r.get("persistentvolumes", claim.Spec.VolumeName, func() (err error) {
 		volume, err = r.target.Core.PersistentVolumes().Get(r.ctx, claim.Spec.VolumeName, metav1.GetOptions{})
 		return err
 	})

@@ -244,9 +244,7 @@ func (in Input) settingsDigest(state record.State) string {
 	case record.Scrubbed:
 	case record.Skipped, record.WouldScrub:
 		text = fmt.Appendf(text, " %d %s %t %s %s %s %s %t %s", userdata.RulesVersion, p.Mode, in.DryRun, p.Restart, p.Risks, m.Class, m.HealthTimeout, m.NoHealthTimeout, in.RestartTimeout)
-		if in.Deployment != nil && in.Deployment.PreservesFailed {
-			text = append(text, " preserved"...)
-		}
+		text = fmt.Appendf(text, " %s %t", p.MinAge, in.Deployment != nil && in.Deployment.PreservesFailed)
 	default:
 		return ""
 	}

@@ -1,13 +1,16 @@
 package restarts
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	machinev1 "github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
+	corev1 "k8s.io/api/core/v1"
 
+	"github.com/userdata-scrubber/userdata-scrubber/internal/cluster"
 	"github.com/userdata-scrubber/userdata-scrubber/internal/cluster/view"
 	"github.com/userdata-scrubber/userdata-scrubber/internal/ledger"
 	"github.com/userdata-scrubber/userdata-scrubber/internal/record"
@@ -124,7 +127,7 @@ func TestAMissingRightMakesOnlyItsCheckUnknown(t *testing.T) {
 		return sim.Fault{}
 	})
 	without := b.Exec("audit")
-	if output := without.Stdout + without.Stderr; without.Code != withRights.Code || !strings.Contains(output, "get deployments/scale, get persistentvolumeclaims") {
+	if output := strings.Join(strings.Fields(without.Stdout), " "); without.Code != withRights.Code || !strings.Contains(output, "get deployments/scale, get persistentvolumeclaims") {
 		t.Errorf("with the rights audit ended with %d, and without them:\n%+v", withRights.Code, without)
 	}
 	b.command(t, "lacks: get deployments/scale.", "explain", plain.m.Name)
@@ -140,4 +143,33 @@ func TestAMissingRightMakesOnlyItsCheckUnknown(t *testing.T) {
 	}
 	grant()
 	stateful.expect(endedWell)
+}
+
+// A namespace of more than one page is not read whole, so siblings are found by their owner's selector, or page by page.
+func TestReplicasAreFoundInALargeNamespace(t *testing.T) {
+	b := newBench(t)
+	for i := range cluster.PageSize {
+		filler := b.spare.NewPod(fmt.Sprint("a-filler-", i))
+		filler.Spec.NodeName, filler.Spec.SchedulerName = "", "none"
+		b.Must(b.Target.Client.Create(t.Context(), filler))
+	}
+	pinned, operated, whole := b.newTrial(t), b.newTrial(t), b.newTrial(t)
+	b.Must(b.Deploy(t.Context(),
+		sandbox.Workload{Name: "pinned", On: []*sandbox.Machine{pinned.m, pinned.m}, Edits: []sandbox.PodEdit{sandbox.Selecting(sandbox.PoolLabel, pinned.m.Pool.Name)}},
+		sandbox.Workload{Name: "whole", On: []*sandbox.Machine{whole.m, b.spare}}))
+	ofCluster := func(pod *corev1.Pod) { ownedBy("example.com/v1", "Cluster")(pod); pod.OwnerReferences[0].Name = "db" }
+	operated.pod("primary", ofCluster)
+	standby := b.spare.NewPod("standby")
+	ofCluster(standby)
+	standby.Labels[sandbox.IgnoredPodLabel] = "true"
+	b.Must(b.Target.Client.Create(t.Context(), standby))
+	whole.pod("odd", func(pod *corev1.Pod) { pod.OwnerReferences[0].Name = "no/such name" })
+
+	b.start()
+	for _, tr := range []*trial{pinned, operated, whole} {
+		tr.optIn()
+	}
+	pinned.expectNotBegun(waitingFor(record.NoRoom, "does not match its node selector"))
+	operated.expectNotBegun(waitingFor(record.DrainBlocked, "is the last ready replica of Cluster.example.com"))
+	whole.expect(endedWell)
 }
