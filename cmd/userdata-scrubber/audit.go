@@ -13,6 +13,7 @@ import (
 	"golang.org/x/term"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/userdata-scrubber/userdata-scrubber/internal/cluster/view"
 	"github.com/userdata-scrubber/userdata-scrubber/internal/report/audit"
 	"github.com/userdata-scrubber/userdata-scrubber/internal/report/audit/report"
 	"github.com/userdata-scrubber/userdata-scrubber/internal/report/terminal"
@@ -25,8 +26,8 @@ type auditFlags struct {
 	output           string
 	findings, failOn []string
 	// failing are the findings that make the exit status 1.
-	failing                       []report.Finding
-	allNamespaces, failOnFindings bool
+	failing        []report.Finding
+	failOnFindings bool
 }
 
 func auditCommand(shared *sharedFlags) *cobra.Command {
@@ -51,7 +52,7 @@ The exit status is 0; or 1 if --fail-on or --fail-on-findings meets a finding; o
 	}
 	flags := cmd.Flags()
 	flags.StringVarP(&f.output, "output", "o", string(report.Table), "`form` of the report: "+strings.Join(report.Names(report.Outputs), ", "))
-	flags.BoolVarP(&f.allNamespaces, "all-namespaces", "A", false, "cover every namespace of the control cluster, and use no target cluster")
+	flags.BoolP("all-namespaces", "A", false, "cover every namespace of the control cluster, and use no target cluster")
 	flags.StringSliceVar(&f.Pools, "pool", nil, "only this pool or MachineDeployment, by `name`; repeatable")
 	flags.StringSliceVar(&f.Providers, "provider", nil, "only machines whose class has this provider, by `name`; repeatable")
 	flags.StringVarP(&f.Selector, "selector", "l", "", "only Machines whose labels match this `selector`")
@@ -62,10 +63,11 @@ The exit status is 0; or 1 if --fail-on or --fail-on-findings meets a finding; o
 	shared.BindPlan(cmd.Flags())
 	for flag, choices := range map[string][]string{
 		"output": report.Names(report.Outputs), "finding": report.Names(report.Findings), "fail-on": report.Names(report.Findings),
-		"provider": {"AWS", "Azure", "GCP", "OpenStack", "Alicloud"}, "pool": nil, "selector": nil,
+		"provider": {"AWS", "Azure", "GCP", "OpenStack", "Alicloud"}, "selector": nil,
 	} {
 		cobra.CheckErr(cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(choices, cobra.ShellCompDirectiveNoFileComp)))
 	}
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("pool", shared.completion((*view.Machine).Pool)))
 	return cmd
 }
 
@@ -111,12 +113,9 @@ func (f *auditFlags) run(cmd *cobra.Command, shared *sharedFlags) error {
 	if err != nil {
 		return err
 	}
-	source, err := shared.source(nil)
+	source, err := shared.reportSource(cmd)
 	if err != nil {
 		return err
-	}
-	if f.allNamespaces {
-		source.Namespace, source.Target = "", nil
 	}
 	if term.IsTerminal(int(os.Stderr.Fd())) {
 		f.Progress = progressBar()

@@ -3,6 +3,7 @@ package main
 import (
 	"github.com/spf13/cobra"
 
+	"github.com/userdata-scrubber/userdata-scrubber/internal/cluster/view"
 	"github.com/userdata-scrubber/userdata-scrubber/internal/report/explain"
 )
 
@@ -12,16 +13,16 @@ func explainCommand(shared *sharedFlags) *cobra.Command {
 		Short: "Show a machine's policy, every check on it, and what happens next",
 		Long: `Reads one Machine, opted in or not, with its Node and its VM, and changes nothing. The Node's name will do too.
 
-Give it the controller's --default, --startup-taint and other flags, which it cannot see.`,
+It uses the settings that the controller has published. A flag such as --default overrides them.`,
 		Example: `  # Why is this machine still waiting?
   userdata-scrubber explain --namespace mcm worker-a-z1-7c9d4-x2x8p
 
-  # The same by its Node, for a controller that runs with --default mode=enforce.
-  userdata-scrubber explain --namespace mcm --default mode=enforce ip-10-250-0-17.ec2.internal`,
+  # The same by its Node, as it would be with another default.
+  userdata-scrubber explain --namespace mcm --default mode=enforce node/ip-10-250-0-17.ec2.internal`,
 		Args:              cobra.ExactArgs(1),
-		ValidArgsFunction: cobra.NoFileCompletions,
+		ValidArgsFunction: shared.completion(func(m *view.Machine) string { return m.Name }),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			source, err := shared.source(nil)
+			source, err := shared.reportSource(cmd)
 			if err != nil {
 				return err
 			}
@@ -29,6 +30,6 @@ Give it the controller's --default, --startup-taint and other flags, which it ca
 		},
 	}
 	shared.BindPlan(cmd.Flags())
-	cmd.Flags().BoolVar(&shared.Settings.DryRun, "dry-run", false, "as given to run")
+	cmd.Flags().BoolVar(&shared.Settings.DryRun, "dry-run", false, "treat every enforce as dry-run")
 	return cmd
 }

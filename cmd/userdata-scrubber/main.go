@@ -52,7 +52,7 @@ func rootCommand() *cobra.Command {
 	}
 	shared := &sharedFlags{}
 	shared.Bind(root.PersistentFlags())
-	root.AddCommand(runCommand(shared), auditCommand(shared), explainCommand(shared), pauseCommand(shared), resumeCommand(shared))
+	root.AddCommand(runCommand(shared), statusCommand(shared), auditCommand(shared), explainCommand(shared), pauseCommand(shared), resumeCommand(shared))
 	root.AddCommand(wipeHostCommand(), idleCommand())
 	return root
 }

@@ -35,7 +35,7 @@ func pauseCommand(shared *sharedFlags) *cobra.Command {
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
 			ctx, out := command.Context(), command.OutOrStdout()
-			store, err := updateLedger(ctx, shared, func(l *ledger.Ledger) error {
+			store, err := updateLedger(ctx, shared, by, func(l *ledger.Ledger) error {
 				l.Pause(ledger.Holder(by), time.Now())
 				return nil
 			})
@@ -94,14 +94,22 @@ func awaitRestarts(ctx context.Context, store ledger.Store, out io.Writer) error
 }
 
 // updateLedger applies a command's change to the ledger.
-func updateLedger(ctx context.Context, shared *sharedFlags, change func(*ledger.Ledger) error) (ledger.Store, error) {
+func updateLedger(ctx context.Context, shared *sharedFlags, by holderFlag, change func(*ledger.Ledger) error) (ledger.Store, error) {
 	source, err := shared.source(nil)
 	if err != nil {
 		return ledger.Store{}, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, ledgerTimeout)
 	defer cancel()
-	_, err = source.LedgerStore().Update(ctx, change)
+	_, err = source.LedgerStore().Update(ctx, func(l *ledger.Ledger) error {
+		// The chart's hooks may run before MCM has made anything.
+		if l.ResourceVersion == "" && ledger.Holder(by) != ledger.Uninstall {
+			if err := source.CheckPlace(ctx); err != nil {
+				return err
+			}
+		}
+		return change(l)
+	})
 	return source.LedgerStore(), err
 }
 

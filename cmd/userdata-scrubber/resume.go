@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/userdata-scrubber/userdata-scrubber/internal/cluster/view"
 	"github.com/userdata-scrubber/userdata-scrubber/internal/ledger"
 )
 
@@ -22,10 +23,11 @@ func resumeCommand(shared *sharedFlags) *cobra.Command {
 
   # Let a pool go on after a bad restart.
   userdata-scrubber resume worker-1 --namespace mcm`,
-		Args: cobra.MaximumNArgs(1),
+		Args:              cobra.MaximumNArgs(1),
+		ValidArgsFunction: shared.completion((*view.Machine).Pool),
 		RunE: func(command *cobra.Command, args []string) error {
 			var report string
-			_, err := updateLedger(command.Context(), shared, func(l *ledger.Ledger) (err error) {
+			_, err := updateLedger(command.Context(), shared, by, func(l *ledger.Ledger) (err error) {
 				if len(args) == 0 {
 					report = liftPause(l, ledger.Holder(by))
 				} else if report, err = liftHalt(l, haltName(command.Context(), shared, l, strings.TrimSpace(args[0]))); err != nil {

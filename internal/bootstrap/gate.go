@@ -18,8 +18,8 @@ const DefaultAgentAnnotation = "checksum/cloud-config-data"
 // Gate holds the operator's part of the conditions.
 type Gate struct {
 	// StartupTaints are keys beyond the built-in ones. A trailing * matches a prefix.
-	StartupTaints   []string
-	AgentAnnotation string
+	StartupTaints   []string `json:"startupTaints,omitempty"`
+	AgentAnnotation string   `json:"agentAnnotation"`
 }
 
 // Pair is a Machine with its Node, which is nil if there is none.

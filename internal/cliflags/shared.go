@@ -19,7 +19,7 @@ const InClusterConfig = "inClusterConfig"
 // Shared holds the flags that every command takes.
 type Shared struct {
 	ControlKubeconfig, TargetKubeconfig string
-	Namespace                           string
+	Context, Namespace                  string
 	Defaults                            []string
 	Settings                            provider.Settings
 	CloudQPS                            float64
@@ -31,6 +31,8 @@ type Shared struct {
 func (f *Shared) Bind(flags *pflag.FlagSet) {
 	f.Settings = provider.DefaultSettings()
 	flags.StringVar(&f.ControlKubeconfig, "control-kubeconfig", "", "kubeconfig of the cluster with the Machines, or "+InClusterConfig+" (default: the usual kubeconfig)")
+	flags.StringVar(&f.ControlKubeconfig, "kubeconfig", "", "the same as --control-kubeconfig")
+	flags.StringVar(&f.Context, "context", "", "context in that kubeconfig (default: its current one)")
 	flags.StringVar(&f.TargetKubeconfig, "target-kubeconfig", "", "kubeconfig of the cluster with the Nodes, or "+InClusterConfig+" (default: the control cluster)")
 	flags.StringVarP(&f.Namespace, "namespace", "n", "", "namespace of the Machines (default: that of the kubeconfig's context, or the pod's)")
 	flags.StringArrayVar(&f.Defaults, "default", nil, "`KEY=VALUE` of a setting for machines that do not set it, such as mode=dry-run; repeatable")
@@ -49,6 +51,27 @@ func (f *Shared) BindPlan(flags *pflag.FlagSet) {
 	flags.IntVar(&s.MaxConcurrentRestarts, "max-concurrent-restarts", s.MaxConcurrentRestarts, "how many machines the controller may be restarting at once; 0 allows none")
 	flags.DurationVar(&s.RestartTimeout, "restart-timeout", s.RestartTimeout, "how long after the stop a node must be back, or the controller halts its pool")
 	flags.BoolVar(&s.NodeWipe, "node-wipe", false, "carry out guest-copies: wipe with a pod on the node; needs the DaemonSet of the chart value nodeWipe.enabled")
+}
+
+// Override copies the settings whose flags were given to a report.
+func (f *Shared) Override(flags *pflag.FlagSet, to *provider.Settings) {
+	from := f.Settings
+	flags.Visit(func(flag *pflag.Flag) {
+		switch flag.Name {
+		case "startup-taint":
+			to.Gate.StartupTaints = from.Gate.StartupTaints
+		case "agent-annotation":
+			to.Gate.AgentAnnotation = from.Gate.AgentAnnotation
+		case "dry-run":
+			to.DryRun = from.DryRun
+		case "max-concurrent-restarts":
+			to.MaxConcurrentRestarts = from.MaxConcurrentRestarts
+		case "restart-timeout":
+			to.RestartTimeout = from.RestartTimeout
+		case "node-wipe":
+			to.NodeWipe = from.NodeWipe
+		}
+	})
 }
 
 // Validate checks the flags that provider.New does not.

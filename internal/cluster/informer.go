@@ -70,10 +70,17 @@ func (f Informer[T]) all(ctx context.Context) (items []Item[T], version string, 
 
 // Probe checks that the resource can be listed.
 func (f Informer[T]) Probe(ctx context.Context) error {
-	if _, err := f.list(ctx, f.narrow(metav1.ListOptions{Limit: 1})); err != nil {
-		return fmt.Errorf("list %s: %w", f.Name, err)
+	_, err := f.Any(ctx)
+	return err
+}
+
+// Any reports whether there is any object to list.
+func (f Informer[T]) Any(ctx context.Context) (bool, error) {
+	p, err := f.list(ctx, f.narrow(metav1.ListOptions{Limit: 1}))
+	if err != nil {
+		return false, fmt.Errorf("list %s: %w", f.Name, err)
 	}
-	return nil
+	return len(p.items) > 0, nil
 }
 
 // Load fills the store once.

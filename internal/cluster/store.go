@@ -68,6 +68,13 @@ func (t *Store[T]) All() []*T {
 	return views
 }
 
+// Keys returns every key, in no order.
+func (t *Store[T]) Keys() []types.NamespacedName {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return slices.Collect(maps.Keys(t.items))
+}
+
 // Synced reports whether the store has ever been filled.
 func (t *Store[T]) Synced() bool {
 	t.mu.RLock()

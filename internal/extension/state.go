@@ -16,6 +16,7 @@ import (
 // before it has asked us to migrate.
 func (c *converger) saveState(ctx context.Context, ex *extensionsapi.Extension, current *ledger.Ledger) error {
 	lasting := current.Clone()
+	lasting.Controller = nil
 	clear(lasting.Restarts)
 	clear(lasting.Wipes)
 	delete(lasting.Pauses, Holder)

@@ -53,6 +53,8 @@ type Ledger struct {
 	Recovery Recovery `json:"recovery,omitzero"`
 	// Wipes holds the node wipes under way, by Machine name. An entry goes only after our label is off its Node.
 	Wipes map[string]Wipe `json:"wipes,omitempty"`
+	// Controller holds the latest leader's settings, for the reports. No controller reads them, so a flaw in them holds nothing up.
+	Controller json.RawMessage `json:"controller,omitempty"`
 }
 
 // Wipe is a request for a node wipe. It is stored while the node has no wipe pod, so any pod there is its answer.
@@ -94,7 +96,7 @@ func Parse(text string) (*Ledger, error) {
 // Clone returns a copy whose maps can be changed.
 func (l *Ledger) Clone() *Ledger {
 	c := &Ledger{Version: record.Version, Pauses: map[Holder]time.Time{}, Restarts: map[string]Entry{}, Halts: map[string]Halt{}, Wipes: map[string]Wipe{}}
-	c.RejoinedAt, c.Recovery = l.RejoinedAt, l.Recovery
+	c.RejoinedAt, c.Recovery, c.Controller = l.RejoinedAt, l.Recovery, l.Controller
 	maps.Copy(c.Pauses, l.Pauses)
 	maps.Copy(c.Restarts, l.Restarts)
 	maps.Copy(c.Halts, l.Halts)

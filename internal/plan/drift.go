@@ -87,7 +87,7 @@ func (in Input) replacedVM() bool {
 
 // drifting reports whether the userdata is back. Other content that the settings now ask for may be our own.
 func (in Input) drifting() bool {
-	want := Digest([]byte(in.Policy.Replacement))
+	want := in.Policy.Digest()
 	return Drifted(in) && (in.earlierScrub().Drifted || ptr.Deref(in.earlierScrub().Content, want) == want)
 }
 

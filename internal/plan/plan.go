@@ -143,7 +143,7 @@ func Decide(in Input) Plan {
 			return held
 		}
 	case liveNotPaused(in).Result == record.Fail:
-		return Plan{Action: Report, Method: p.Method, Record: in.Conclude(liveNotPaused(in).Outcome)}
+		return in.ReportLive(p, liveNotPaused(in).Outcome)
 	}
 	return p
 }
@@ -236,7 +236,7 @@ func (in Input) Conclude(outcome record.Outcome) record.Record {
 // a change to it makes the next release read every VM once more.
 func (in Input) settingsDigest(state record.State) string {
 	p, m := in.Policy, in.Machine
-	text := fmt.Appendf(nil, "%s %s", p.GuestCopies, Digest([]byte(p.Replacement)))
+	text := fmt.Appendf(nil, "%s %s", p.GuestCopies, p.Digest())
 	if in.wipesOnNode() {
 		text = append(text, " node"...)
 	}

@@ -15,7 +15,7 @@ import (
 // Remedy is the part of Decide that judges the VM: what enforce would do to it
 // once it has bootstrapped and its turn has come. It needs Input.VM, and no Node.
 func Remedy(in Input) Plan {
-	want := Digest([]byte(in.Policy.Replacement))
+	want := in.Policy.Digest()
 	values := map[cloud.SlotName][]byte{}
 	for _, slot := range in.VM.Slots {
 		switch {
@@ -49,7 +49,7 @@ func Remedy(in Input) Plan {
 
 // Intent returns the record to store before a write, where the slot would not show afterwards that it was ours.
 func (in Input) Intent(p Plan) (intent record.Record, needed bool) {
-	want := Digest([]byte(in.Policy.Replacement))
+	want := in.Policy.Digest()
 	if p.Action != Write || ptr.Equal(in.writing(), &want) || !slices.ContainsFunc(in.VM.Slots, func(slot Slot) bool { return slot.Shared }) {
 		return intent, false
 	}
@@ -195,7 +195,7 @@ func (in Input) Restarted(digest string) record.Record {
 	r.Scrub = &record.Scrub{Reason: reason, Time: record.Stamp(in.Now), Content: &digest, NeedsRestart: true}
 	in.identify(r.Scrub)
 	// A replacement that changed during the restart is still to be applied, and so is a wipe.
-	if r.Settings = ""; in.Policy.Err == nil && !in.wipesOnNode() && digest == Digest([]byte(in.Policy.Replacement)) {
+	if r.Settings = ""; in.Policy.Err == nil && !in.wipesOnNode() && digest == in.Policy.Digest() {
 		r.Settings = in.settingsDigest(record.Scrubbed)
 	}
 	return r

@@ -12,23 +12,23 @@ import (
 	"github.com/userdata-scrubber/userdata-scrubber/internal/bootstrap"
 )
 
-// Settings are the operator's flags that a decision rests on.
+// Settings are the operator's flags that a decision rests on. The controller publishes them in the ledger.
 type Settings struct {
 	// Self is the pod that the controller runs in, if any.
-	Self                  types.NamespacedName
-	Gate                  bootstrap.Gate
-	Settle                time.Duration
-	DryRun                bool
-	MaxConcurrentRestarts int
-	DrainTimeout          time.Duration
-	RestartTimeout        time.Duration
+	Self                  types.NamespacedName `json:"self,omitzero"`
+	Gate                  bootstrap.Gate       `json:"gate"`
+	Settle                time.Duration        `json:"settle"`
+	DryRun                bool                 `json:"dryRun"`
+	MaxConcurrentRestarts int                  `json:"maxConcurrentRestarts"`
+	DrainTimeout          time.Duration        `json:"drainTimeout"`
+	RestartTimeout        time.Duration        `json:"restartTimeout"`
 	// RecheckInterval is how often a scrubbed VM is read again. With zero, only a boot is a reason to.
-	RecheckInterval time.Duration
+	RecheckInterval time.Duration `json:"recheckInterval"`
 	// BalancerDelay is how long before its stop a node leaves the load balancers. With zero it is not taken out.
-	BalancerDelay time.Duration
+	BalancerDelay time.Duration `json:"balancerDelay"`
 	// NodeWipe is set where the chart has installed the DaemonSet that wipes a node.
-	NodeWipe        bool
-	NodeWipeTimeout time.Duration
+	NodeWipe        bool          `json:"nodeWipe"`
+	NodeWipeTimeout time.Duration `json:"nodeWipeTimeout"`
 }
 
 // DefaultSettings returns the flags' defaults.

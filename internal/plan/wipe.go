@@ -29,25 +29,25 @@ func (in Input) whyNotWiped() string {
 // Wiping reports a node wipe that is queued or under way. A failure stays on show until a later try has ended.
 func (in Input) Wiping(p Plan) Plan {
 	if stored := in.Machine.OwnRecord(); stored != nil && stored.Reason == record.WipeFailed {
-		return in.ReportWipe(p, stored.Outcome)
+		return in.ReportLive(p, stored.Outcome)
 	}
-	return in.ReportWipe(p, record.Outcomef(record.Waiting, record.Wiping, "A pod on the node is to wipe the guest's copies. A few nodes are wiped at a time."))
+	return in.ReportLive(p, record.Outcomef(record.Waiting, record.Wiping, "A pod on the node is to wipe the guest's copies. A few nodes are wiped at a time."))
 }
 
-// ReportWipe reports how a node wipe stands, together with the scrub that came before it.
-func (in Input) ReportWipe(p Plan, outcome record.Outcome) Plan {
+// ReportLive reports how a live write or a wipe stands, together with any scrub that came before it.
+func (in Input) ReportLive(p Plan, outcome record.Outcome) Plan {
 	r := in.Conclude(outcome)
 	if p.Record.Scrub != nil {
 		r.Scrub, r.Writing = p.Record.Scrub, nil
 	}
-	return Plan{Action: Report, Method: Wipe, Record: r}
+	return Plan{Action: Report, Method: p.Method, Record: r}
 }
 
 // nodeWipe holds a wipe back under anyone's pause, since an uninstall relies on its pause to leave no label behind.
 func (in Input) nodeWipe(p Plan) Plan {
 	if verdict := notPaused(in); verdict.Result == record.Fail {
 		verdict.Outcome.Message += " The node wipe waits too."
-		return in.ReportWipe(p, verdict.Outcome)
+		return in.ReportLive(p, verdict.Outcome)
 	}
 	return p
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/userdata-scrubber/userdata-scrubber/internal/record"
+	"github.com/userdata-scrubber/userdata-scrubber/pkg/userdata"
 )
 
 // Key is a setting's name: its annotation without the prefix.
@@ -91,8 +92,10 @@ type Layer struct {
 type Policy struct {
 	Mode        Mode
 	Replacement string
-	Restart     Restart
-	Risks       []Risk
+	// StandsFor is set in a report that knows only the replacement's size and digest. Replacement is then a filler.
+	StandsFor string
+	Restart   Restart
+	Risks     []Risk
 	// Window is nil where restarts may happen at any time.
 	Window *Window
 	// MinAge is how old a machine must be before its pods are evicted for a restart.
@@ -108,6 +111,14 @@ type Policy struct {
 // mistake count, so that it gets reported, unless they plainly say disabled.
 func (p Policy) OptedIn() bool {
 	return p.Mode != Disabled || p.Err != nil && p.Sources[KeyMode] == BuiltIn
+}
+
+// Digest names the replacement in a record. It is empty for a blank.
+func (p Policy) Digest() string {
+	if p.StandsFor != "" || p.Replacement == "" {
+		return p.StandsFor
+	}
+	return userdata.Digest([]byte(p.Replacement))
 }
 
 // Accepts reports whether the pool has lifted that guard.

@@ -82,6 +82,10 @@ func Add(ctx context.Context, mgr manager.Manager, source *provider.Source, opti
 	if w.scrub, err = scrub.Add(mgr, r, w.admission.Candidates, poll); err != nil {
 		return nil, err
 	}
+	publish := func(ctx context.Context, _ string) recorder.Result { return recorder.Result{Err: source.Publish(ctx)} }
+	if w.settings, err = r.AddController(mgr, "settings", 1, publish); err != nil {
+		return nil, err
+	}
 	w.admission.Reading, w.admission.Candidates.OnChange = w.scrub.Reading, w.scrub.Queue.Add
 	return &Controller{w.restart}, mgr.Add(w)
 }

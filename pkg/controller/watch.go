@@ -12,6 +12,7 @@ import (
 	"github.com/userdata-scrubber/userdata-scrubber/internal/controller/restart"
 	"github.com/userdata-scrubber/userdata-scrubber/internal/controller/scrub"
 	"github.com/userdata-scrubber/userdata-scrubber/internal/ledger"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/recorder"
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/provider"
 )
 
@@ -22,6 +23,8 @@ type watcher struct {
 	scrub     *scrub.Controller
 	admission *admission.Controller
 	restart   *restart.Controller
+	// settings takes one key, which asks for them to be published.
+	settings *recorder.Queue
 
 	mu sync.Mutex
 	// byNode names the Machines that claim each Node.
@@ -186,6 +189,10 @@ func (w *watcher) secretChanged(before, after *provider.SecretVersion) {
 
 func (w *watcher) ledgerChanged(before, after *provider.StoredLedger) {
 	was, is := ledgerOf(before), ledgerOf(after)
+	// Not on any difference, or two controllers without a Lease would overwrite each other for ever.
+	if was.Controller == nil || is.Controller == nil {
+		w.settings.Add("")
+	}
 	for name := range is.Restarts {
 		if _, known := was.Restarts[name]; !known {
 			w.restart.Queue.Add(name)

@@ -66,7 +66,7 @@ func (s *Source) Informers() Informers {
 
 // NodeView makes the view of a Node that was read past the store.
 func (s *Source) NodeView(node *corev1.Node) *view.Node {
-	return view.NodeOf(node, s.Settings.Gate.AgentAnnotation)
+	return view.NodeOf(node, s.SettingsIn(s.Namespace).Gate.AgentAnnotation)
 }
 
 // ControlError names the cause of a failed list in the control cluster.

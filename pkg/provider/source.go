@@ -35,6 +35,8 @@ type Source struct {
 	// Defaults are the annotations that --default gives.
 	Defaults map[string]string
 	Settings Settings
+	// Override, if set, applies a report's own flags to the settings that Adopt finds.
+	Override func(*Settings)
 	Clock    clock.WithTickerAndDelayedExecution
 
 	Machines    cluster.Store[view.Machine]
@@ -46,6 +48,7 @@ type Source struct {
 	Secrets cluster.Store[SecretVersion]
 	Ledgers cluster.Store[StoredLedger]
 
+	adopted     map[string]published
 	connections connections
 	fleet       fleetCache
 }
@@ -74,10 +77,13 @@ func (s *Source) link(m *view.Machine) *view.Machine {
 
 // Input gathers what the stores know of a Machine. The caller adds the VM, the fleet and the drain.
 func (s *Source) Input(m *view.Machine, now time.Time) plan.Input {
-	class := s.Class(m)
-	in := plan.Input{Settings: s.Settings, Now: now, Deployment: s.Deployment(m), Pair: s.Pair(m, s.Node(m.Node))}
+	class, flags := s.Class(m), s.flagsIn(m.Namespace)
+	in := plan.Input{Settings: flags.Settings, Now: now, Deployment: s.Deployment(m), Pair: s.Pair(m, s.Node(m.Node))}
 	in.Policy = policy.Resolve(s.Layers(m)...)
-	in.Ledger, in.LedgerError = s.Ledger()
+	if in.Policy.Sources[policy.KeyReplacement] == policy.FromFlag {
+		in.Policy.StandsFor = flags.ReplacementDigest
+	}
+	in.Ledger, in.LedgerError = s.LedgerOf(m.Namespace)
 	in.Flaw = cmp.Or(m.Flaw, ptr.Deref(class, view.Class{}).Flaw, ptr.Deref(in.Deployment, view.Deployment{}).Flaw)
 	// What could not be read may hold settings. It is no reason to write to a Machine that never opted in.
 	if in.Flaw != nil && in.Policy.OptedIn() {
@@ -112,7 +118,7 @@ func (s *Source) Layers(m *view.Machine) []policy.Layer {
 		deploymentSettings, poolSettings = deployment.OwnSettings, deployment.Settings
 	}
 	return []policy.Layer{
-		{Source: policy.FromFlag, Annotations: s.Defaults},
+		{Source: policy.FromFlag, Annotations: s.flagsIn(m.Namespace).Defaults},
 		{Source: policy.FromClass, Annotations: classSettings.Annotations()},
 		{Source: policy.FromDeployment, Annotations: deploymentSettings.Annotations()},
 		{Source: policy.FromPool, Annotations: poolSettings.Annotations()},
@@ -193,8 +199,11 @@ func (s *Source) ControlSynced() bool {
 }
 
 // Ledger returns the cached ledger, which must not be changed. It is nil if it has not been loaded.
-func (s *Source) Ledger() (*ledger.Ledger, error) {
-	if stored := s.Ledgers.Get(s.Key(ledger.Name)); stored != nil {
+func (s *Source) Ledger() (*ledger.Ledger, error) { return s.LedgerOf(s.Namespace) }
+
+// LedgerOf is Ledger for one of the namespaces that the Source covers.
+func (s *Source) LedgerOf(namespace string) (*ledger.Ledger, error) {
+	if stored := s.Ledgers.Get(types.NamespacedName{Namespace: namespace, Name: ledger.Name}); stored != nil {
 		return stored.Ledger, stored.Err
 	}
 	if !s.Ledgers.Synced() {

@@ -32,6 +32,7 @@ var scenarios = []scenario{
 	{"recheck", (*world).recheck},
 	{"latency", (*world).latency},
 	{"idle", (*world).idleShoot},
+	{"status", (*world).statusOfSeed},
 	{"seed", (*world).idleSeed},
 	{"wipe", (*world).wipe},
 	{"pods", (*world).withPods},

@@ -24,14 +24,14 @@ func TestEachGCPMachineCostsFourRequests(t *testing.T) {
 	env.Run()
 	expectBlanked(env, machines...)
 	// Filling the caches costs the same for any number of machines. So does confirming four of them, once a second at most.
-	fixed := 26 + 4*int(time.Since(began).Seconds())
+	fixed := 28 + 4*int(time.Since(began).Seconds())
 	time.Sleep(quietTime)
 
 	byOp := map[string]int{}
 	var filling, working int
 	for _, call := range slices.Concat(env.ControlProxy.Gate().Calls(), env.TargetProxy.Gate().Calls()) {
 		byOp[call.Op]++
-		if verb, _, _ := strings.Cut(call.Op, " "); verb == "list" || verb == "watch" || verb == "discover" || call.Op == "get configmaps" || call.Op == "get secrets" {
+		if verb, _, _ := strings.Cut(call.Op, " "); verb == "list" || verb == "watch" || verb == "discover" || strings.HasSuffix(call.Op, " configmaps") || call.Op == "get secrets" {
 			filling++
 		} else {
 			working++

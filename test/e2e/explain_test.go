@@ -6,7 +6,6 @@ import (
 	"testing"
 	"time"
 
-	machinev1 "github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/userdata-scrubber/userdata-scrubber/internal/record"
@@ -43,8 +42,8 @@ func TestExplainNamesWhoShouldActOnAStuckNode(t *testing.T) {
 	explainExpect(r, held("ccm", sandbox.Initialize),
 		`NoStartupTaint +FAIL .*uninitialized.*cloud-controller-manager.*runs.*permission.*cloud-provider mode`, `Next: +Waiting/.*cloud-controller-manager`)
 	explainExpect(r, held("agent", sandbox.ApplyConfig),
-		`NodeReady +pass`, `AgentAnnotation +FAIL .*gardener-node-agent`, `Next: +Waiting/AgentAnnotationMissing`, `When: +As soon as`)
-	explainExpect(r, held("absent", sandbox.Register), `NodeExists +FAIL`, `NodeReady +unknown`, `VMReadable +pass`, `Next: +Waiting/NodeMissing`)
+		`Passed: +9 of 10 checks`, `AgentAnnotation +FAIL .*gardener-node-agent`, `Next: +Waiting/AgentAnnotationMissing`, `When: +As soon as`)
+	explainExpect(r, held("absent", sandbox.Register), `NodeExists +FAIL`, `Unknown: .*NodeReady`, `Next: +Waiting/NodeMissing`)
 
 	cni := held("cni", sandbox.BecomeReady)
 	env.Must(sandbox.UpdateStatus(t.Context(), env.Target.Client, env.Node(cni), func(node *corev1.Node) {
@@ -68,23 +67,20 @@ func TestExplainSaysWhereEachSettingCameFrom(t *testing.T) {
 		ClassPolicy: sandbox.Policy{"mode": "disabled", "restart": "never"},
 		Policy:      sandbox.Policy{"mode": "enforce", "replacement": "# " + sandbox.UserDataMarker},
 	})
-	set := func(policy sandbox.Policy) {
-		env.Must(m.Update(t.Context(), func(object *machinev1.Machine) { policy.Apply(&object.ObjectMeta) }))
-	}
 	r := newReader(env)
 	explainExpect(r, m, `Next: +The userdata would be overwritten`, `When: +Once the node has been bootstrapped`)
 	explainExpect(r, m, "--dry-run", `Next: +WouldScrub/Live`)
 
-	set(sandbox.Policy{"mode": " Dry-Run"})
+	setPolicy(env, m, sandbox.Policy{"mode": " Dry-Run"})
 	explainExpect(r, m, "--default=guest-copies=wipe",
 		`mode +dry-run +Machine, overriding MachineClass and pool$`,
 		`replacement +24 bytes, sha256:\w+ +pool \(MachineDeployment `+m.Pool.Deployment,
 		`restart +never +MachineClass `+m.Pool.Class,
 		`restart-window +always +built-in default`,
 		`guest-copies +wipe +--default`,
-		`Warning: Gardener .* would drop the setting of restart\.`)
+		`Warning: +Gardener .* would drop the setting of restart\.`)
 
-	set(sandbox.Policy{"restart": "allow", "restart-window": "nights"})
+	setPolicy(env, m, sandbox.Policy{"restart": "allow", "restart-window": "nights"})
 	out := explainExpect(r, m, `restart +allow +Machine`, `restart-window +invalid`, `PolicyValid +FAIL`, `Next: +Failed/InvalidPolicy`)
 	if strings.Contains(out, "Warning") {
 		t.Errorf("a class's value that is overridden needs no warning:\n%s", out)
@@ -101,7 +97,7 @@ func TestExplainAgreesWithTheControllerOnARestart(t *testing.T) {
 	env.Pod(waiting, "bare", func(pod *corev1.Pod) { pod.OwnerReferences = nil })
 	r := newReader(env)
 
-	before := explainExpect(r, waiting, `NotSpot +pass`, `InWindow +FAIL`, `DrainCanFinish +FAIL .*/bare`, `When: .*`+opens.Format(time.RFC3339), `Evicts: +1 `) +
+	before := explainExpect(r, waiting, `\ANext: .*\nWhen: .*\nEvicts: .*\n\nInWindow +FAIL`, `InWindow +FAIL`, `DrainCanFinish +FAIL .*/bare`, `When: .*`+opens.Format(time.RFC3339), `Evicts: +1 `) +
 		explainExpect(r, protected, `NotStopProtected +FAIL`)
 	run := env.Run()
 	for _, got := range []*record.Record{env.WaitFor(waiting, record.Waiting, record.OutsideWindow), env.WaitFor(protected, record.Skipped, record.StopProtected)} {

@@ -170,6 +170,7 @@ func TestHelpVersionAndCompletionNeedNoCluster(t *testing.T) {
 	for line, want := range map[string]string{
 		"--version":                   "userdata-scrubber version ",
 		"run --help":                  "Examples:",
+		"status --help":               "Examples:",
 		"audit --help":                "Examples:",
 		"explain --help":              "Examples:",
 		"pause --help":                "Examples:",

@@ -22,7 +22,7 @@ func countCalls(gate *sim.Gate, ops ...string) int {
 
 func TestAMissingRightOfTheAdmissionIsNamedAndBackedOff(t *testing.T) {
 	t.Parallel()
-	for op, names := range map[string]string{"create configmaps": "ledger", "list poddisruptionbudgets": "budgets"} {
+	for op, names := range map[string]string{"update configmaps": "ledger", "list poddisruptionbudgets": "budgets"} {
 		t.Run(op, func(t *testing.T) {
 			env := newEnv(t)
 			pool := env.Pool(sandbox.PoolSpec{Cloud: env.AWS, Size: 3, Policy: enforce})

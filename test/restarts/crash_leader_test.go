@@ -105,7 +105,7 @@ func TestLimitHoldsWhenThePlaceGoesUnseen(t *testing.T) {
 		}
 	})
 	env.ControlProxy.Gate().Intercept(func(call sim.Call) sim.Fault {
-		if call.Op == "create configmaps" {
+		if call.Op == "update configmaps" {
 			takePlace()
 		}
 		return sim.Fault{}

@@ -12,7 +12,6 @@ import (
 	machinev1 "github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/userdata-scrubber/userdata-scrubber/internal/ledger"
 	"github.com/userdata-scrubber/userdata-scrubber/internal/record"
@@ -93,7 +92,11 @@ func (r *crashRig) restart(t *testing.T, op string, intercept func(crashPoint) s
 	m := r.pool.Machines()[r.rounds%2]
 	env.Pod(m, fmt.Sprintf("app-%d", r.rounds))
 	before, stops := env.Node(m), m.VM().Stops
-	env.Must(client.IgnoreNotFound(env.Control.Client.Delete(ctx, &corev1.ConfigMap{ObjectMeta: env.Named(ledger.Name)})))
+	_, err := ledgerStore(env).Update(ctx, func(l *ledger.Ledger) error {
+		*l = ledger.Ledger{Version: l.Version, Controller: l.Controller}
+		return nil
+	})
+	env.Must(err)
 	env.Must(r.pool.WaitRunning(ctx))
 
 	var mu sync.Mutex
@@ -110,7 +113,8 @@ func (r *crashRig) restart(t *testing.T, op string, intercept func(crashPoint) s
 			}
 			mu.Lock()
 			defer mu.Unlock()
-			if over || !call.Write && gate != env.AWS.Gate() || op != "" && call.Op != op {
+			// The ledger is created for the settings, which are no part of a restart.
+			if over || call.Op == "create configmaps" || !call.Write && gate != env.AWS.Gate() || op != "" && call.Op != op {
 				return sim.Fault{}
 			}
 			point, err := r.locate(ctx, m)

@@ -58,7 +58,7 @@ func TestCrashAtEveryPoint(t *testing.T) {
 
 	points := crashPoints(t, rigs)
 	for _, op := range []string{
-		"create configmaps", "update configmaps", "patch machines", "create events", "patch nodes", "create pods/eviction",
+		"update configmaps", "patch machines", "create events", "patch nodes", "create pods/eviction",
 		"DescribeInstances", "DescribeInstanceAttribute", "StopInstances dry run", "StopInstances", "ModifyInstanceAttribute", "StartInstances",
 	} {
 		if !slices.ContainsFunc(points, func(p crashPoint) bool { return p.op == op }) {

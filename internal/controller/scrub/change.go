@@ -119,7 +119,7 @@ func (c *Controller) changeLive(ctx context.Context, j job, in plan.Input, p pla
 	switch {
 	case p.Action == plan.Write && vm.Writer != nil:
 		if next.operation, err = vm.Writer.Write(ctx, p.Values); err == nil || cloud.KindOf(err) == cloud.Transient {
-			next.digest, next.accepted = new(plan.Digest([]byte(in.Policy.Replacement))), err == nil
+			next.digest, next.accepted = new(in.Policy.Digest()), err == nil
 		}
 	case p.Action == plan.Wipe && vm.Wiper != nil:
 		next.operation, err = vm.Wiper.Wipe(ctx)

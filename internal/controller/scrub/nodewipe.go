@@ -80,7 +80,7 @@ func (c *Controller) beginWipe(ctx context.Context, in plan.Input, p plan.Plan) 
 	}
 	if len(pods) > 0 {
 		outcome := record.Outcomef(record.Waiting, record.Wiping, "The wipe begins once the pod %s/%s of an earlier one has gone.", pods[0].Namespace, pods[0].Name)
-		return c.pollWipe(in, in.ReportWipe(p, outcome))
+		return c.pollWipe(in, in.ReportLive(p, outcome))
 	}
 	if err := c.recorder.Store(ctx, m, in.Wiping(p).Record); err != nil {
 		return recorder.Result{Err: err}
@@ -132,7 +132,7 @@ func (c *Controller) failWipe(in plan.Input, p plan.Plan, err error) recorder.Re
 	if !errors.As(err, new(wipeFailure)) {
 		return c.fail(in, err)
 	}
-	p = in.ReportWipe(p, record.Outcomef(record.Failed, record.WipeFailed, "The node wipe failed: %v. It is tried again.", err))
+	p = in.ReportLive(p, record.Outcomef(record.Failed, record.WipeFailed, "The node wipe failed: %v. It is tried again.", err))
 	c.update(in.Machine, func(s *state) { s.backoff = s.backoff.After(p.Record.Outcome, 0, in.Now) })
 	p.RetryAt = in.Now
 	return recorder.Result{Machine: in.Machine, Plan: p}

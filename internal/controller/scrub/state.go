@@ -68,7 +68,7 @@ func (c *Controller) recall(in *plan.Input) {
 			s.change = nil
 		}
 		if s.change != nil {
-			in.Wiped, in.Wrote = s.change.wiped, s.change.digest != nil && *s.change.digest == plan.Digest([]byte(in.Policy.Replacement))
+			in.Wiped, in.Wrote = s.change.wiped, s.change.digest != nil && *s.change.digest == in.Policy.Digest()
 		}
 	})
 }

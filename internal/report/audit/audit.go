@@ -52,7 +52,9 @@ type Result struct {
 	Cases []*Case
 	// Errors say what could not be read in the clusters, and Notes what was not looked at.
 	Errors, Notes []string
-	unreadable    int
+	// Adopted is set if the settings are those that a controller has published.
+	Adopted    bool
+	unreadable int
 }
 
 type auditor struct {

@@ -25,6 +25,11 @@ func (a *auditor) load(ctx context.Context) ([]*view.Machine, error) {
 	} else if setsErr != nil {
 		a.failed("MachineDeployments were found by the Machines' labels", s.ControlError(setsErr))
 	}
+	if len(s.Machines.All()) == 0 {
+		if err := s.CheckPlace(ctx); err != nil {
+			return nil, err
+		}
+	}
 	selected := &s.Machines
 	if a.Selector != "" {
 		selected, informers.Machines.LabelSelector = &cluster.Store[view.Machine]{Link: s.Machines.Link}, a.Selector
@@ -34,7 +39,7 @@ func (a *auditor) load(ctx context.Context) ([]*view.Machine, error) {
 	}
 	machines, err := a.choose(selected.All())
 	if err != nil || len(machines) == 0 {
-		a.Notes = append(a.Notes, "The audit covered "+a.scope()+".")
+		a.Notes = append(a.Notes, "The audit covered "+a.source.Scope()+".")
 		return nil, err
 	}
 
@@ -44,6 +49,7 @@ func (a *auditor) load(ctx context.Context) ([]*view.Machine, error) {
 	if err := informers.Deployments.Load(ctx, &s.Deployments); err != nil {
 		a.failed("the pools' settings are taken from the Machines' copies", s.ControlError(err))
 	}
+	a.adopt(ctx, machines)
 	if s.Target == nil {
 		a.Notes = append(a.Notes, "With no target cluster, the Node checks, evictions and live tokens are unknown.")
 		return machines, nil
@@ -51,22 +57,24 @@ func (a *auditor) load(ctx context.Context) ([]*view.Machine, error) {
 	if err := informers.Nodes.Load(ctx, &s.Nodes); err != nil {
 		a.failed("the Node checks are unknown", fmt.Errorf("target cluster %s: %w", s.Target.Host, err))
 	}
-	if err = informers.Ledgers.Load(ctx, &s.Ledgers); err == nil {
-		_, err = s.Ledger()
-	}
-	if apierrors.IsForbidden(err) {
-		a.Notes = append(a.Notes, "Pauses and halted pools were not checked, for want of the right to list the ConfigMap userdata-scrubber.")
-	} else if err != nil {
-		a.failed("pauses and halted pools are unknown", err)
-	}
 	return machines, nil
 }
 
-func (a *auditor) scope() string {
-	if a.source.Namespace == "" {
-		return "all namespaces"
+// adopt reads the ledgers, and takes each namespace's settings from its controller.
+func (a *auditor) adopt(ctx context.Context, machines []*view.Machine) {
+	s := a.source
+	switch err := s.Informers().Ledgers.Load(ctx, &s.Ledgers); {
+	case apierrors.IsForbidden(err):
+		a.Notes = append(a.Notes, "Pauses, halted pools and the controller's settings were not checked, for want of the right to list the ConfigMap userdata-scrubber.")
+	case err != nil:
+		a.failed("pauses, halted pools and the controller's settings are unknown", err)
 	}
-	return "namespace " + a.source.Namespace
+	for _, m := range slices.CompactFunc(slices.Clone(machines), func(a, b *view.Machine) bool { return a.Namespace == b.Namespace }) {
+		adopted, err := s.Adopt(m.Namespace)
+		if a.Adopted = a.Adopted || adopted; err != nil {
+			a.failed("the ledger in namespace "+m.Namespace+" is of no use", err)
+		}
+	}
 }
 
 // choose fails on a name that matches nothing, so that a slip does not pass for a clean audit.
@@ -80,13 +88,13 @@ func (a *auditor) choose(machines []*view.Machine) ([]*view.Machine, error) {
 			at = slices.IndexFunc(machines, func(m *view.Machine) bool { return sameName(a.Machine, m.Node) })
 		}
 		if at < 0 {
-			return nil, fmt.Errorf("there is no Machine %q in %s, nor one with a Node of that name", a.Machine, a.scope())
+			return nil, fmt.Errorf("there is no Machine %q in %s, nor one with a Node of that name", a.Machine, a.source.Scope())
 		}
 		return machines[at : at+1], nil
 	}
 	for _, pool := range a.Pools {
 		if !slices.ContainsFunc(a.source.Machines.All(), func(m *view.Machine) bool { return inPool(m, pool) }) {
-			return nil, fmt.Errorf("there is no pool %q in %s, which has %s", pool, a.scope(), a.poolNames())
+			return nil, fmt.Errorf("there is no pool %q in %s, which has %s", pool, a.source.Scope(), a.poolNames())
 		}
 	}
 	return slices.DeleteFunc(machines, func(m *view.Machine) bool {

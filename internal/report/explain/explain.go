@@ -1,5 +1,5 @@
-// Package explain shows why one machine is where it is: its policy, every
-// check, and what happens next. Like the audit that it builds on, it writes nothing.
+// Package explain shows why one machine is where it is: what happens next, the
+// checks that fail, and its policy. Like the audit that it builds on, it writes nothing.
 package explain
 
 import (
@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"strings"
 	"time"
 
@@ -21,13 +22,20 @@ import (
 type explanation struct {
 	*audit.Case
 	source *provider.Source
-	out    terminal.Table
+	// adopted is set if the flags are those that the controller has published.
+	adopted bool
+	rows    [][]string
 }
+
+func (e *explanation) row(cells ...string) { e.rows = append(e.rows, cells) }
+
+// kinds are what kubectl takes or prints before the name of a Machine or a Node.
+var kinds = regexp.MustCompile(`(?i)^\s*(mc|machines?(\.machine\.sapcloud\.io)?|no|nodes?)/`)
 
 // Machine explains the Machine of that name, or the one whose Node has it. If part
 // of a cluster cannot be read, it prints what it has and then returns that error.
 func Machine(ctx context.Context, to io.Writer, source *provider.Source, name string) error {
-	if strings.TrimSpace(name) == "" {
+	if name = kinds.ReplaceAllString(name, ""); strings.TrimSpace(name) == "" {
 		return errors.New("the Machine's name is empty")
 	}
 	result, err := audit.Run(ctx, source, audit.Options{Machine: name, Thorough: true})
@@ -35,59 +43,70 @@ func Machine(ctx context.Context, to io.Writer, source *provider.Source, name st
 		return err
 	}
 	w := bufio.NewWriter(to)
-	e := explanation{Case: result.Cases[0], source: source, out: terminal.NewTable(w)}
-	for _, section := range []func(){e.identity, e.policy, e.userdata, e.checks} {
-		section()
-		e.out.Row()
+	width, _ := terminal.Size(to)
+	e := &explanation{Case: result.Cases[0], source: source, adopted: result.Adopted}
+	notes := func() {
+		for _, note := range result.Notes {
+			e.row("Note:", note)
+		}
 	}
-	for _, note := range result.Notes {
-		e.out.Row("Note: " + note)
+	var gap string
+	for _, section := range []func(){e.next, e.checks, e.identity, e.policy, e.warning, e.userdata, notes} {
+		e.rows = nil
+		if section(); len(e.rows) > 0 {
+			_, _ = w.WriteString(gap) // Flush returns the error
+			terminal.Fit(w, width, e.rows...)
+			gap = "\n"
+		}
 	}
-	e.next()
-	e.out.Flush()
 	if err := w.Flush(); err != nil || len(result.Errors) == 0 {
 		return err
 	}
 	return errors.New(strings.Join(result.Errors, "; "))
 }
 
-func (e explanation) identity() {
+func (e *explanation) identity() {
 	m := e.Input.Machine
-	e.out.Row("Machine:", m.String())
-	e.out.Row("Pool:", m.Pool())
-	e.out.Row("Instance:", strings.TrimSpace(e.Row.Provider+" "+m.ProviderID))
-	e.out.Row("Node:", cmp.Or(m.Node, "none"))
+	e.row("Machine:", m.String())
+	e.row("Pool:", m.Pool())
+	e.row("Instance:", strings.TrimSpace(e.Row.Provider+" "+m.ProviderID))
+	e.row("Node:", cmp.Or(m.Node, "none"))
+	if e.adopted {
+		e.row("Flags:", "those that the controller has published, unless given here")
+	} else {
+		e.row("Flags:", "only those given here, as none from a controller were found")
+	}
 	switch stored := m.OwnRecord(); {
 	case m.RecordError != nil:
-		e.out.Row("Recorded:", "unreadable: "+m.RecordError.Error())
+		e.row("Recorded:", "unreadable: "+m.RecordError.Error())
 	case stored == nil:
-		e.out.Row("Recorded:", "nothing")
+		e.row("Recorded:", "nothing")
 	default:
-		e.out.Row("Recorded:", fmt.Sprintf("%s/%s since %s", stored.State, stored.Reason, e.moment(stored.Time)))
-		e.out.Row("", stored.Message)
+		e.row("Recorded:", fmt.Sprintf("%s/%s since %s", stored.State, stored.Reason, e.moment(stored.Time)))
+		e.row("", stored.Message)
 	}
 }
 
-func (e explanation) userdata() {
+func (e *explanation) userdata() {
 	row := e.Row
 	if len(row.Slots) == 0 && row.Size != nil {
-		e.out.Row("The VM has no userdata.")
+		e.row("The VM has no userdata.")
 		return
 	}
-	e.out.Row("USERDATA", "DETAIL")
+	e.row("USERDATA", "DETAIL")
 	for _, slot := range row.Slots {
-		e.out.Row(slot.Name, strings.TrimSuffix(fmt.Sprintf("%s, %d bytes, %s", slot.Format, *slot.Size, slot.Digest), ", "))
+		e.row(slot.Name, strings.TrimSuffix(fmt.Sprintf("%s, %d bytes, %s", slot.Format, *slot.Size, slot.Digest), ", "))
 	}
 	for _, caveat := range row.Caveats {
-		e.out.Row(string(caveat), caveat.Text())
+		e.row(string(caveat), caveat.Text())
 	}
 	for _, detail := range row.Details {
-		e.out.Row(string(detail.Finding), detail.String())
+		e.row(string(detail.Finding), detail.String())
 	}
 }
 
 // moment gives a time with its distance from now.
-func (e explanation) moment(t time.Time) string {
+func (e *explanation) moment(t time.Time) string {
 	distance := t.Sub(e.Input.Now).Round(time.Second)
 	if distance > 0 {
 		return fmt.Sprintf("%s (in %s)", t.Format(time.RFC3339), distance)

@@ -2,6 +2,7 @@ package explain
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/userdata-scrubber/userdata-scrubber/internal/plan"
 	"github.com/userdata-scrubber/userdata-scrubber/internal/policy"
@@ -9,28 +10,48 @@ import (
 	"github.com/userdata-scrubber/userdata-scrubber/internal/report/audit/report"
 )
 
-const settled = "Once the node has been bootstrapped for the controller's --settle time."
-
-// next says what a controller with the same flags would do.
-func (e explanation) next() {
+// next says what the controller will do.
+func (e *explanation) next() {
 	what, when := e.forecast()
-	e.out.Row("Next:", what)
+	e.row("Next:", what)
 	if when != "" {
-		e.out.Row("When:", when)
+		e.row("When:", when)
 	}
 	enforce := e.Row.Enforce
 	if in := e.Input; in.Policy.Err == nil && (in.Policy.Mode != policy.Enforce || in.DryRun) {
-		e.out.Row("If enforced:", enforce.String()+". "+enforce.Message)
+		e.row("If enforced:", enforce.String()+". "+enforce.Message)
 	}
 	if enforce.Evictions != nil {
-		e.out.Row("Evicts:", fmt.Sprintf("%d of the node's pods", *enforce.Evictions))
+		e.row("Evicts:", fmt.Sprintf("%d of the node's pods", *enforce.Evictions))
 		for _, pod := range e.Input.Drain.Staying {
-			e.out.Row("Stays:", "pod "+pod+" tolerates the cordon and fits on no other node, so it is down while the VM is")
+			e.row("Stays:", "pod "+pod+" tolerates the cordon and fits on no other node, so it is down while the VM is")
 		}
 	}
 }
 
-func (e explanation) forecast() (what, when string) {
+// checks lists those that fail, and sums up the others.
+func (e *explanation) checks() {
+	var unknown []string
+	all, passed := plan.Checks(e.Input), 0
+	for _, check := range all {
+		switch {
+		case check.Result == record.Pass:
+			passed++
+		case check.Result == record.Fail:
+			e.row(check.Name, "FAIL "+string(check.Reason)+": "+check.Message)
+		case check.Message != "":
+			e.row(check.Name, "unknown: "+check.Message)
+		default:
+			unknown = append(unknown, check.Name)
+		}
+	}
+	if len(unknown) > 0 {
+		e.row("Unknown:", strings.Join(unknown, ", "))
+	}
+	e.row("Passed:", fmt.Sprintf("%d of %d checks", passed, len(all)))
+}
+
+func (e *explanation) forecast() (what, when string) {
 	in := e.Input
 	switch {
 	case in.Machine.RecordError != nil:
@@ -42,7 +63,7 @@ func (e explanation) forecast() (what, when string) {
 	case !e.source.Nodes.Synced() || !e.source.Classes.Synced():
 		return "Unknown, since the Node or the class could not be read.", ""
 	}
-	p := plan.Foresee(in)
+	p, settled := plan.Foresee(in), fmt.Sprintf("Once the node has been bootstrapped for %s.", in.Settle)
 	switch {
 	case p.Action == plan.Leave:
 		return e.standing(p.Record), ""
@@ -61,7 +82,7 @@ func (e explanation) forecast() (what, when string) {
 }
 
 // standing explains a record that the controller will not revisit by itself.
-func (e explanation) standing(stored record.Record) string {
+func (e *explanation) standing(stored record.Record) string {
 	enforce := e.Row.Enforce
 	stale := stored.State == record.Scrubbed || stored.State == record.Skipped
 	if stale && (enforce.Action == report.Live || enforce.Action == report.Restart) {

@@ -6,22 +6,26 @@ import (
 	"strings"
 
 	"github.com/userdata-scrubber/userdata-scrubber/internal/policy"
-	"github.com/userdata-scrubber/userdata-scrubber/pkg/userdata"
 )
 
-func (e explanation) policy() {
+func (e *explanation) policy() {
 	p := e.Input.Policy
-	e.out.Row("SETTING", "VALUE", "FROM")
+	e.row("SETTING", "VALUE", "FROM")
+	for _, key := range policy.Keys {
+		e.row(string(key), value(p, key), e.origin(p.Sources[key])+e.overridden(key))
+	}
+}
+
+func (e *explanation) warning() {
 	var fromClass []string
 	for _, key := range policy.Keys {
-		e.out.Row(string(key), value(p, key), e.origin(p.Sources[key])+e.overridden(key))
-		if p.Sources[key] == policy.FromClass {
+		if e.Input.Policy.Sources[key] == policy.FromClass {
 			fromClass = append(fromClass, string(key))
 		}
 	}
 	if len(fromClass) > 0 {
-		e.out.Row("Warning: Gardener makes a new MachineClass when the pool changes, and would drop the setting of " +
-			strings.Join(fromClass, ", ") + ". Use the worker pool's annotations in the Shoot.")
+		e.row("Warning:", "Gardener makes a new MachineClass when the pool changes, and would drop the setting of "+
+			strings.Join(fromClass, ", ")+". Use the worker pool's annotations in the Shoot.")
 	}
 }
 
@@ -37,7 +41,7 @@ func value(p policy.Policy, key policy.Key) string {
 		if p.Replacement == "" {
 			return "blank"
 		}
-		return fmt.Sprintf("%d bytes, %.19s", len(p.Replacement), userdata.Digest([]byte(p.Replacement)))
+		return fmt.Sprintf("%d bytes, %.19s", len(p.Replacement), p.Digest())
 	case policy.KeyRestart:
 		return string(p.Restart)
 	case policy.KeyAcceptRisks:
@@ -53,7 +57,7 @@ func value(p policy.Policy, key policy.Key) string {
 	return string(p.GuestCopies)
 }
 
-func (e explanation) origin(source policy.Source) string {
+func (e *explanation) origin(source policy.Source) string {
 	switch {
 	case source == policy.BuiltIn:
 		return "built-in default"
@@ -70,7 +74,7 @@ func (e explanation) origin(source policy.Source) string {
 }
 
 // overridden names the weaker places that set the key too.
-func (e explanation) overridden(key policy.Key) string {
+func (e *explanation) overridden(key policy.Key) string {
 	var losers []string
 	for _, layer := range e.source.Layers(e.Input.Machine) {
 		if policy.Resolve(layer).Sources[key] != policy.BuiltIn && layer.Source != e.Input.Policy.Sources[key] {

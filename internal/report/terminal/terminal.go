@@ -3,12 +3,17 @@
 package terminal
 
 import (
+	"fmt"
 	"io"
+	"math"
+	"os"
+	"slices"
 	"strconv"
 	"strings"
-	"text/tabwriter"
 	"unicode"
 	"unicode/utf8"
+
+	"golang.org/x/term"
 )
 
 // Safe replaces each character that does not print with its Go escape.
@@ -33,20 +38,24 @@ func Escape(text string, escape func(rune) string) string {
 	return out.String()
 }
 
-// Table aligns rows of safe cells. A row of one cell is a line of text, and ends the columns above it.
-type Table struct{ w *tabwriter.Writer }
-
-// NewTable returns a table that is written out by Flush.
-func NewTable(w io.Writer) Table { return Table{tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)} }
-
-// Row adds a row, which is blank if there are no cells.
-func (t Table) Row(cells ...string) {
-	safe := make([]string, len(cells))
-	for i, cell := range cells {
-		safe[i] = Safe(cell)
+// Size returns a terminal's columns and lines. Anything else has no limit of width, and no height.
+func Size(w io.Writer) (width, height int) {
+	const narrowest = 40
+	if file, ok := w.(*os.File); ok {
+		if width, height, err := term.GetSize(int(file.Fd())); err == nil && width > 0 {
+			return max(width, narrowest), height
+		}
 	}
-	_, _ = io.WriteString(t.w, strings.TrimRight(strings.Join(safe, "\t"), "\t")+"\n")
+	return math.MaxInt, 0
 }
 
-// Flush writes the table. Give it a buffered writer to learn of every failed write.
-func (t Table) Flush() { _ = t.w.Flush() }
+// Redraw returns what puts a text in place of all that a terminal shows. Of a text that is too long, the last line is kept.
+func Redraw(text string, height int) string {
+	lines := slices.Collect(strings.Lines(text))
+	if keep := max(height-3, 0); len(lines) > keep+2 {
+		lines = slices.Replace(lines, keep, len(lines)-1, fmt.Sprintf("... and %d more lines\n", len(lines)-1-keep))
+	}
+	// Each line is erased only as it is written, so nothing flickers.
+	const home, eraseLine, eraseRest = "\x1b[H", "\x1b[K", "\x1b[J"
+	return home + eraseLine + strings.Join(lines, eraseLine) + eraseRest
+}

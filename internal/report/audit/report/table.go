@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/duration"
+
+	"github.com/userdata-scrubber/userdata-scrubber/internal/report/terminal"
 )
 
 const tableWidth = 120
@@ -24,7 +26,7 @@ func (r *Report) writeTable(w *bufio.Writer, wide bool) {
 	if len(r.Machines) > 0 {
 		for _, rows := range [][][]string{r.machineRows(wide), r.detailRows(wide), r.poolRows(wide)} {
 			if len(rows) > 1 {
-				writeFitted(w, limit, rows...)
+				terminal.Fit(w, limit, rows...)
 				_ = w.WriteByte('\n')
 			}
 		}
@@ -34,7 +36,7 @@ func (r *Report) writeTable(w *bufio.Writer, wide bool) {
 	for _, note := range r.Notes {
 		text = append(text, []string{"Note: " + note})
 	}
-	writeFitted(w, limit, text...)
+	terminal.Fit(w, limit, text...)
 }
 
 func (r *Report) spansNamespaces() bool {

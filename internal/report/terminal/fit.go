@@ -1,4 +1,4 @@
-package report
+package terminal
 
 import (
 	"fmt"
@@ -6,18 +6,16 @@ import (
 	"slices"
 	"strings"
 	"unicode/utf8"
-
-	"github.com/userdata-scrubber/userdata-scrubber/internal/report/terminal"
 )
 
 const gap = 2
 
-// writeFitted aligns rows within a width. Cells wrap between words, and within one only if nothing else helps.
-func writeFitted(w io.Writer, limit int, rows ...[]string) {
+// Fit aligns rows of safe cells within a width. Cells wrap between words, and within one only if nothing else helps.
+func Fit(w io.Writer, limit int, rows ...[]string) {
 	widths, words := make([]int, len(rows[0])), make([]int, len(rows[0]))
 	for _, row := range rows {
 		for i := range row {
-			row[i] = terminal.Safe(row[i])
+			row[i] = Safe(row[i])
 			widths[i] = min(limit, max(widths[i], utf8.RuneCountInString(row[i])))
 			for word := range strings.FieldsSeq(strings.ReplaceAll(row[i], ",", ", ")) {
 				words[i] = max(words[i], utf8.RuneCountInString(word))
