@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"os"
-	"runtime"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/types"
@@ -40,10 +39,7 @@ func run(ctx context.Context, f *cliflags.Run, shared *sharedFlags) error {
 	if err := f.Validate(); err != nil {
 		return err
 	}
-	// The controller waits far more than it computes. More threads only cost memory, and CPU to wake them.
-	if os.Getenv("GOMAXPROCS") == "" {
-		runtime.GOMAXPROCS(1)
-	}
+	tuneRuntime()
 	f.Options.Metrics = controller.NewMetrics()
 	f.Options.Self = types.NamespacedName{Namespace: os.Getenv("POD_NAMESPACE"), Name: os.Getenv("POD_NAME")}
 	source, err := shared.source(f.Options.Metrics.ObserveCall)

@@ -49,15 +49,17 @@ func (w *world) idleShoot(ctx context.Context) (err error) {
 	m = shoot.meter()
 	m.follow(run.Process)
 	m.countLease = true
-	for step := 0; time.Since(m.began) < w.idleTime; step++ {
-		err := errors.Join(fetch(run.MetricsURL), fetch(run.ProbeURL+"/readyz"), shoot.machines[step%idleMachines].Heartbeat(ctx))
+	var steps, sumKiB int
+	for ; steps == 0 || time.Since(m.began) < w.idleTime; steps++ {
+		err := errors.Join(fetch(run.MetricsURL), fetch(run.ProbeURL+"/readyz"), shoot.machines[steps%idleMachines].Heartbeat(ctx))
 		if err != nil || !cloud.Sleep(ctx, idleStep) {
 			return errors.Join(err, ctx.Err())
 		}
+		m.sample()
+		sumKiB += m.privateKiB
 	}
-	m.sample()
-	m.print("idle", idleMachines, fmt.Sprintf("%.1f requests a minute, %.1f MiB of private memory",
-		float64(len(m.requests()))/time.Since(m.began).Minutes(), float64(m.privateKiB)/1024))
+	m.print("idle", idleMachines, fmt.Sprintf("%.1f requests a minute, %.1f MiB of private memory on average",
+		float64(len(m.requests()))/time.Since(m.began).Minutes(), float64(sumKiB/steps)/1024))
 	return nil
 }
 
