@@ -128,20 +128,37 @@ func (s *survey) stage(t *tenant) int {
 	case t.placed, t.lastReady:
 		stage = needy
 	}
-	if schedulinghelper.PodPriority(t.Pod) >= criticalPriority {
+	if t.critical() {
 		stage += critical
 	}
 	return stage
 }
 
+func (t *tenant) critical() bool { return schedulinghelper.PodPriority(t.Pod) >= criticalPriority }
+
 // evictions returns the pods of the earliest stage that may go, and what the others of it wait for.
-func (s *survey) evictions() (pass Pass) {
+func (s *survey) evictions() Pass {
 	pending := filter(s.tenants, func(t *tenant) bool { return !t.stays() || t.lastReady || s.overBudget(t) })
 	if len(pending) == 0 {
 		return Pass{}
 	}
 	first := s.stage(slices.MinFunc(pending, func(a, b *tenant) int { return s.stage(a) - s.stage(b) }))
-	pending = filter(pending, func(t *tenant) bool { return s.stage(t) == first })
+	pass := s.evict(filter(pending, func(t *tenant) bool { return s.stage(t) == first }))
+	// On nearly full nodes, successors that need no room would take what a later pod must have, at every try.
+	// A critical pod that finds none would preempt, and its victim may be a last ready replica.
+	rivals := filter(pass.Evict, func(pod *corev1.Pod) bool { return s.placed[pod.UID] == nil })
+	urgent := filter(pending, func(t *tenant) bool {
+		stage := s.stage(t)
+		return len(rivals) > 0 && stage != withheld && (t.placed || stage > first && t.critical() && s.findRoom(t)) && s.contested(t.Pod, rivals)
+	})
+	if len(urgent) > 0 {
+		return s.evict(urgent)
+	}
+	return pass
+}
+
+// evict returns those of the pods that may go, and what the others wait for.
+func (s *survey) evict(pending []*tenant) (pass Pass) {
 	// A budget is spent on the pods whose successors have room, or it would never allow the rest.
 	pending = slices.Concat(filter(pending, func(t *tenant) bool { return t.placed }), filter(pending, func(t *tenant) bool { return !t.placed }))
 	var evict []*corev1.Pod

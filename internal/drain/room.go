@@ -34,16 +34,16 @@ type room struct {
 // check says what keeps a successor off a node, as the end of a sentence about the node, or returns "".
 type check func(*corev1.Node) string
 
-// place puts the pod's successor on the first other node that would take it, or says why none would.
-func (r *room) place(pod *corev1.Pod) (cause string) {
+// checks returns what a node must pass to take the pod's successor, or nothing if its volumes may not be read.
+func (r *room) checks(pod *corev1.Pod) []check {
 	volumes, known := r.volumesOf(pod)
 	if !known {
-		return "its volumes may not be read"
+		return nil
 	}
 	affinity := nodeaffinity.GetRequiredNodeAffinity(pod)
 	selects := func(node *corev1.Node) bool { matches, _ := affinity.Match(node); return matches }
 	// The last two read pods, so they are asked only about nodes that have passed the rest.
-	checks := []check{
+	return []check{
 		func(node *corev1.Node) string {
 			return unless(selects(node), "does not match its node selector or affinity")
 		},
@@ -52,6 +52,14 @@ func (r *room) place(pod *corev1.Pod) (cause string) {
 		func(node *corev1.Node) string { return untolerated(pod, taintsOf(node)) },
 		r.topology(pod, selects),
 		func(node *corev1.Node) string { return r.crowding(pod, node) },
+	}
+}
+
+// place puts the pod's successor on the first other node that would take it, or says why none would.
+func (r *room) place(pod *corev1.Pod) (cause string) {
+	checks := r.checks(pod)
+	if checks == nil {
+		return "its volumes may not be read"
 	}
 	cause, furthest := "there is no other node", -1
 nodes:
@@ -127,23 +135,16 @@ func unreachableVolume(volumes []*corev1.PersistentVolume, node *corev1.Node) st
 
 // crowding says what the node's pods, and the successors placed there, leave too little of.
 func (r *room) crowding(pod *corev1.Pod, node *corev1.Node) string {
-	used := requests(pod)
-	wanted := slices.Sorted(maps.Keys(used))
-	for _, other := range slices.Concat(r.PodsOn(node.Name), slices.Collect(maps.Values(r.placed))) {
+	for _, other := range r.occupants(node) {
 		switch {
-		case finished(other) || other.Spec.NodeName != node.Name:
-			continue
 		case portsClash(pod, other):
 			return "has one of its host ports in use"
 		case slices.ContainsFunc(antiAffinity(other), func(term corev1.PodAffinityTerm) bool { return termSelects(term, other, pod) }):
 			return "has a pod whose anti-affinity keeps it off"
 		}
-		for name, quantity := range requests(other) {
-			quantity.Add(used[name])
-			used[name] = quantity
-		}
 	}
-	for _, name := range wanted {
+	used := requests(append(r.occupants(node), pod)...)
+	for _, name := range slices.Sorted(maps.Keys(requests(pod))) {
 		if total := used[name]; total.Cmp(node.Status.Allocatable[name]) > 0 {
 			return "has too little free " + strings.Replace(string(name), "pods", "room for pods", 1)
 		}
@@ -151,12 +152,48 @@ func (r *room) crowding(pod *corev1.Pod, node *corev1.Node) string {
 	return ""
 }
 
-// requests counts the pod itself as one of a node's "pods".
-func requests(pod *corev1.Pod) corev1.ResourceList {
-	list := resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{UseStatusResources: true})
-	maps.DeleteFunc(list, func(_ corev1.ResourceName, quantity resource.Quantity) bool { return quantity.IsZero() })
-	list[corev1.ResourcePods] = *resource.NewQuantity(1, resource.DecimalSI)
-	return list
+func (r *room) occupants(node *corev1.Node) []*corev1.Pod {
+	all := slices.Concat(r.PodsOn(node.Name), slices.Collect(maps.Values(r.placed)))
+	return filter(all, func(pod *corev1.Pod) bool { return !finished(pod) && pod.Spec.NodeName == node.Name })
+}
+
+// contested reports whether the rivals' successors could fill every node that has room for the pod's, which has been placed.
+func (r *room) contested(pod *corev1.Pod, rivals []*corev1.Pod) bool {
+	successor := r.placed[pod.UID]
+	delete(r.placed, pod.UID)
+	defer func() { r.placed[pod.UID] = successor }()
+	checks, demand := r.checks(pod), requests(rivals...)
+	// absorbed is the share of the rivals' requests that the nodes so far could take, and still have room for the pod.
+	var absorbed float64
+	for node := range r.Nodes() {
+		if node.Name == r.from || slices.ContainsFunc(checks, func(check check) bool { return check(node) != "" }) {
+			continue
+		}
+		share, used := 1.0, requests(append(r.occupants(node), pod)...)
+		for name := range requests(pod) {
+			if all, taken, wanted := node.Status.Allocatable[name], used[name], demand[name]; !wanted.IsZero() {
+				share = min(share, (all.AsApproximateFloat64()-taken.AsApproximateFloat64())/wanted.AsApproximateFloat64())
+			}
+		}
+		if absorbed += share; absorbed >= 1 {
+			return false
+		}
+	}
+	return true
+}
+
+// requests adds up those of the pods, and counts each as one of a node's "pods".
+func requests(pods ...*corev1.Pod) corev1.ResourceList {
+	total := corev1.ResourceList{corev1.ResourcePods: *resource.NewQuantity(int64(len(pods)), resource.DecimalSI)}
+	for _, pod := range pods {
+		for name, quantity := range resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{UseStatusResources: true}) {
+			if !quantity.IsZero() {
+				quantity.Add(total[name])
+				total[name] = quantity
+			}
+		}
+	}
+	return total
 }
 
 func hostPorts(pod *corev1.Pod) (ports []corev1.ContainerPort) {
