@@ -73,7 +73,7 @@ func (s system) successors(visit func(move string, next system)) {
 	}
 	s.faults--
 	for _, l := range badLuck[s.Doing] {
-		visit([]string{"", "the request is lost", "the reply is lost", "throttled", "denied", "a stale read", "the write is ignored"}[l], s.act(l))
+		visit([]string{"", "the request is lost", "the reply is lost", "throttled", "denied", "a stale read", "the write is ignored", "a successor has no room"}[l], s.act(l))
 	}
 	for _, fault := range faults {
 		if next := s; fault.happen(&next) {

@@ -104,6 +104,8 @@ const (
 	staleRead
 	// ignored is a write that is accepted and has no effect.
 	ignored
+	// noRoom is a drain that finds a successor Unschedulable.
+	noRoom
 )
 
 var mishaps = map[luck]error{
@@ -116,7 +118,7 @@ var mishaps = map[luck]error{
 // badLuck lists what can go wrong with each effect.
 var badLuck = map[Effect][]luck{
 	Save: {requestLost, replyLost}, SaveAndWait: {requestLost}, Mark: {requestLost, replyLost}, Unmark: {requestLost, replyLost}, Conclude: {requestLost},
-	Review: {requestLost}, Evict: {requestLost}, Exclude: {requestLost}, CheckDrain: {requestLost}, ReadNode: {requestLost},
+	Review: {requestLost}, Evict: {requestLost, noRoom}, Exclude: {requestLost}, CheckDrain: {requestLost, noRoom}, ReadNode: {requestLost},
 	Examine: {requestLost, denied, staleRead}, ReadPower: {requestLost, staleRead}, ReadBack: {requestLost, staleRead},
 	Stop:  {requestLost, replyLost, throttled, denied},
 	Write: {requestLost, replyLost, throttled, denied, ignored},
@@ -148,6 +150,8 @@ func (s system) act(l luck) system {
 		Machine: Machine{Exists: !s.vanished, Seen: true, Failed: s.failed, Deleting: s.deleting, HealthTimeout: 10 * time.Minute},
 	}, now)
 	switch {
+	case l == noRoom && reply.Err == nil && s.Then.IsZero():
+		s.breach = "a drain that lacks room goes on"
 	case s.Doing == Stop && s.exiting:
 		s.breach = "a process that is exiting sends a stop"
 	case s.Doing == Done && s.exiting && s.vm.power != cloud.Running && !s.harmed && !s.ranAgain:
@@ -187,6 +191,9 @@ func (s *system) perform(l luck) (reply Reply) {
 	case Mark:
 		s.marked, s.tainted = true, true
 	case Evict, CheckDrain:
+		if l == noRoom {
+			return Reply{CallOff: record.Outcome{State: record.Waiting, Reason: record.NoRoom}, BackOff: true}
+		}
 		if s.pods {
 			reply.Hold = "a pod is left"
 		}
