@@ -28,6 +28,8 @@ const maxListsKept = 50
 type Reader struct {
 	// Err is the first failure. After it every answer is empty, so no decision may be acted on.
 	Err error
+	// ManyNodes has it try whether one page holds the pods of the whole cluster, before it asks node by node.
+	ManyNodes bool
 
 	ctx    context.Context
 	target *cluster.Client
@@ -131,12 +133,17 @@ func (r *Reader) list(query podQuery) []*corev1.Pod {
 }
 
 // PodsOn returns the pods of a node.
-func (r *Reader) PodsOn(node string) []*corev1.Pod { return r.list(podQuery{node: node}) }
+func (r *Reader) PodsOn(node string) []*corev1.Pod {
+	if pods, fits := r.whole(corev1.NamespaceAll); fits {
+		return filter(pods, func(pod *corev1.Pod) bool { return pod.Spec.NodeName == node })
+	}
+	return r.list(podQuery{node: node})
+}
 
 // whole returns the pods of a namespace if they fit in one page, so that one request serves all its workloads.
 func (r *Reader) whole(namespace string) (pods []*corev1.Pod, fits bool) {
 	query := podQuery{namespace: namespace}
-	if pods, ok := r.pods[query]; ok || r.Err != nil || r.large[namespace] || namespace == corev1.NamespaceAll {
+	if pods, ok := r.pods[query]; ok || r.Err != nil || r.large[namespace] || namespace == corev1.NamespaceAll && !r.ManyNodes {
 		return pods, ok
 	}
 	page, err := r.target.Core.Pods(namespace).List(r.ctx, metav1.ListOptions{Limit: cluster.PageSize})

@@ -17,6 +17,7 @@ import (
 func (a *auditor) judge(ctx context.Context) {
 	restarts := func(c *Case) bool { return c.Row.Enforce.Action == report.Restart }
 	reader, missing := drain.NewReader(ctx, a.source.Target, true), map[string]bool{}
+	reader.ManyNodes = len(a.Cases) > 1
 	for _, c := range a.Cases {
 		if a.source.Nodes.Synced() {
 			c.Input.Fleet = a.source.Fleet()
