@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"runtime/debug"
 	"slices"
 
 	controllercmd "github.com/gardener/gardener/extensions/pkg/controller/cmd"
@@ -82,10 +81,6 @@ func (o *options) validate() error {
 }
 
 func (o *options) run(ctx context.Context) error {
-	// The extension is idle nearly all the time, so memory counts for more than CPU.
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(40)
-	}
 	base := o.manager.Completed().Options()
 	base.LeaderElectionReleaseOnCancel = true
 	log.SetLogger(base.Logger)

@@ -12,79 +12,80 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
-	"k8s.io/client-go/dynamic"
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 )
 
-// decodeCluster leaves out the CloudProfile and the Seed, which are large and unused. It also leaves
-// out a Shoot that cannot be read, since Gardener's library would skip its Extension in silence.
-func decodeCluster(raw *unstructured.Unstructured) (*extensionsapi.Cluster, error) {
+// decode reads what we use of a Cluster or an Extension. Even with an error, the object is fit for the cache.
+func decode(raw *unstructured.Unstructured, object client.Object) error {
+	// The CloudProfile, the Seed and another extension's state are large, and must not matter if they are malformed.
 	unstructured.RemoveNestedField(raw.Object, "spec", "cloudProfile")
 	unstructured.RemoveNestedField(raw.Object, "spec", "seed")
-	cluster := &extensionsapi.Cluster{}
-	err := runtime.DefaultUnstructuredConverter.FromUnstructured(raw.Object, cluster)
-	if _, err := extensions.ShootFromCluster(cluster); err != nil {
-		cluster.Spec.Shoot.Raw = nil
-		return cluster, fmt.Errorf("cannot read the Shoot in Cluster %s: %w", cluster.Name, err)
-	}
-	return cluster, err
-}
-
-// decodeExtension leaves out another type's status, and one that cannot be read. The next health report repairs ours.
-func decodeExtension(raw *unstructured.Unstructured) (*extensionsapi.Extension, error) {
-	ex := &extensionsapi.Extension{}
-	err := runtime.DefaultUnstructuredConverter.FromUnstructured(raw.Object, ex)
-	if err != nil || ex.Spec.Type != Type {
+	convert := runtime.DefaultUnstructuredConverter.FromUnstructured
+	if kind, _, _ := unstructured.NestedString(raw.Object, "spec", "type"); kind != Type || convert(raw.Object, &extensionsapi.Extension{}) != nil {
+		// If it is ours, the next health report repairs it.
 		delete(raw.Object, "status")
-		ex = &extensionsapi.Extension{}
-		err = runtime.DefaultUnstructuredConverter.FromUnstructured(raw.Object, ex)
 	}
-	return ex, err
-}
-
-// informerFactory makes the cache's informers. The usual ones hold a whole list at once, and fail on one odd object.
-func informerFactory(seed dynamic.Interface) func(toolscache.ListerWatcher, runtime.Object, time.Duration, toolscache.Indexers) toolscache.SharedIndexInformer {
-	return func(source toolscache.ListerWatcher, example runtime.Object, resync time.Duration, indexers toolscache.Indexers) toolscache.SharedIndexInformer {
-		switch example.(type) {
-		case *extensionsapi.Cluster:
-			// A Cluster's CloudProfile can take a megabyte.
-			source = decodeEach(seed.Resource(extensionsapi.SchemeGroupVersion.WithResource("clusters")), 2, decodeCluster)
-		case *extensionsapi.Extension:
-			source = decodeEach(seed.Resource(extensionsapi.SchemeGroupVersion.WithResource("extensions")), 100, decodeExtension)
+	err := convert(raw.Object, object)
+	if cluster, ok := object.(*extensionsapi.Cluster); ok {
+		if _, err := extensions.ShootFromCluster(cluster); err != nil {
+			// With it, Gardener's library would skip the shoot's Extension in silence.
+			cluster.Spec.Shoot.Raw = nil
+			return fmt.Errorf("cannot read the Shoot in Cluster %s: %w", cluster.Name, err)
 		}
-		return toolscache.NewSharedIndexInformer(source, example, resync, indexers)
 	}
+	return err
 }
 
-// decodeEach lists in pages and watches. It keeps whatever decodeOne could read of each object.
-func decodeEach[T runtime.Object](api dynamic.ResourceInterface, pageSize int64, decodeOne func(*unstructured.Unstructured) (T, error)) *toolscache.ListWatch {
+// getLive reads a Cluster or an Extension from the API server, in the same way as the cache does.
+func getLive(ctx context.Context, c client.Reader, kind string, key client.ObjectKey, object client.Object) error {
+	raw := &unstructured.Unstructured{}
+	raw.SetGroupVersionKind(extensionsapi.SchemeGroupVersion.WithKind(kind))
+	if err := c.Get(ctx, key, raw); err != nil {
+		return err
+	}
+	return decode(raw, object)
+}
+
+// informerSource makes the cache's informers. The usual ones hold a whole list at once, and fail on one odd object.
+type informerSource struct{ seed client.WithWatch }
+
+func (s informerSource) newInformer(source toolscache.ListerWatcher, example runtime.Object, resync time.Duration, indexers toolscache.Indexers) toolscache.SharedIndexInformer {
+	switch example.(type) {
+	case *extensionsapi.Cluster:
+		// A Cluster's CloudProfile can take a megabyte.
+		source = s.decodeEach("ClusterList", 2, example)
+	case *extensionsapi.Extension:
+		source = s.decodeEach("ExtensionList", 100, example)
+	}
+	return toolscache.NewSharedIndexInformer(source, example, resync, indexers)
+}
+
+// decodeEach lists in pages and watches, and decodes each object by itself into a copy of empty.
+func (s informerSource) decodeEach(kind string, pageSize client.Limit, empty runtime.Object) *toolscache.ListWatch {
+	newPage := func() *unstructured.UnstructuredList {
+		return &unstructured.UnstructuredList{Object: map[string]any{"apiVersion": extensionsapi.SchemeGroupVersion.String(), "kind": kind}}
+	}
 	convert := func(raw *unstructured.Unstructured) runtime.Object {
-		object, err := decodeOne(raw)
-		if err != nil {
-			log.Log.Error(err, "Cannot read all of an object", "kind", raw.GetKind(), "name", raw.GetName())
-		}
+		object := empty.DeepCopyObject().(client.Object)
+		_ = decode(raw, object) // the shoot's converge meets the same error, and reports it
 		return object
 	}
 	return &toolscache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
-			list := &metainternal.List{}
-			for options := (metav1.ListOptions{Limit: pageSize}); ; {
-				page, err := api.List(ctx, options)
-				if err != nil {
-					return nil, err
-				}
+			for list := (&metainternal.List{}); ; {
+				page := newPage()
+				err := s.seed.List(ctx, page, pageSize, client.Continue(list.Continue))
 				for _, raw := range page.Items {
 					list.Items = append(list.Items, convert(&raw))
 				}
-				if list.ResourceVersion, options.Continue = page.GetResourceVersion(), page.GetContinue(); options.Continue == "" {
-					return list, nil
+				if list.ResourceVersion, list.Continue = page.GetResourceVersion(), page.GetContinue(); err != nil || list.Continue == "" {
+					return list, err
 				}
 			}
 		},
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-			events, err := api.Watch(ctx, options)
+			events, err := s.seed.Watch(ctx, newPage(), &client.ListOptions{Raw: &options})
 			if err != nil {
 				return nil, err
 			}
@@ -96,14 +97,4 @@ func decodeEach[T runtime.Object](api dynamic.ResourceInterface, pageSize int64,
 			}), nil
 		},
 	}
-}
-
-// getLive reads an object of Gardener's extensions API from the API server, in the same way as the cache does.
-func getLive[T any](ctx context.Context, c client.Reader, kind string, key client.ObjectKey, decodeOne func(*unstructured.Unstructured) (*T, error)) (*T, error) {
-	raw := &unstructured.Unstructured{}
-	raw.SetGroupVersionKind(extensionsapi.SchemeGroupVersion.WithKind(kind))
-	if err := c.Get(ctx, key, raw); err != nil {
-		return nil, err
-	}
-	return decodeOne(raw)
 }

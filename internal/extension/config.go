@@ -1,6 +1,7 @@
 package extension
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -36,6 +37,8 @@ type Config struct {
 
 	// shootManifests are the same for every shoot.
 	shootManifests map[string][]byte
+	// sample is the controller's Deployment for a Shoot that sets nothing.
+	sample appsv1.Deployment
 }
 
 // Rule gives default settings to the shoots that it matches.
@@ -79,11 +82,7 @@ func ParseConfig(data []byte) (Config, error) {
 	if err := c.overwriteImage(); err != nil {
 		return Config{}, fmt.Errorf("%s: %w", imagevector.OverrideEnv, err)
 	}
-	_, err := c.deployment(metav1.NamespaceDefault)
-	if err == nil {
-		c.shootManifests, err = render(metav1.NamespaceSystem, c.shootValues())
-	}
-	if err != nil {
+	if err := c.renderSample(); err != nil {
 		return Config{}, fmt.Errorf("controller: %w", err)
 	}
 	return c, nil
@@ -104,26 +103,25 @@ func (c *Config) overwriteImage() error {
 	return nil
 }
 
-// deployment renders the controller as a shoot would get it, and checks its arguments.
-func (c Config) deployment(namespace string) (*appsv1.Deployment, error) {
+// renderSample renders the chart as a shoot would get it, and checks the controller's arguments.
+func (c *Config) renderSample() error {
 	values, _ := c.seedValues(&extensionscontroller.Cluster{Shoot: &gardencore.Shoot{}}, true) // an empty Shoot has no mistake
-	manifests, err := render(namespace, values)
-	if err != nil {
-		return nil, err
-	}
-	deployment := &appsv1.Deployment{}
-	if err := yaml.UnmarshalStrict(manifests[Type+"_templates_deployment.yaml"], deployment); err != nil {
-		return nil, err
-	}
-	return deployment, cliflags.CheckRun(deployment.Spec.Template.Spec.Containers[0].Args[1:])
-}
-
-// checkDeployment has the API server try the controller's Deployment. One that it refuses would leave each shoot its old, uncapped pod.
-func (c Config) checkDeployment(ctx context.Context, seed client.Writer, namespace string) error {
-	deployment, err := c.deployment(namespace)
-	if err != nil {
+	seed, seedErr := render(metav1.NamespaceDefault, values)
+	shoot, shootErr := render(metav1.NamespaceSystem, c.shootValues())
+	if err := cmp.Or(seedErr, shootErr); err != nil {
 		return err
 	}
+	c.shootManifests = resourceData(shoot)
+	if err := yaml.UnmarshalStrict([]byte(seed.FileContent("deployment.yaml")), &c.sample); err != nil {
+		return err
+	}
+	return cliflags.CheckRun(c.sample.Spec.Template.Spec.Containers[0].Args[1:])
+}
+
+// checkDeployment has the API server try the sample. One that it refuses would leave each shoot its old, uncapped pod.
+func (c Config) checkDeployment(ctx context.Context, seed client.Writer, namespace string) error {
+	deployment := c.sample.DeepCopy()
+	deployment.Namespace = namespace
 	// A policy of the seed may treat our namespace unlike a shoot's, so a mere denial is no verdict.
 	if err := seed.Create(ctx, deployment, client.DryRunAll); apierrors.IsForbidden(err) {
 		log.FromContext(ctx).Error(err, "Cannot check the values under controller")

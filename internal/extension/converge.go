@@ -35,8 +35,8 @@ type outcome struct {
 func (c *converger) exclusively(ctx context.Context, seen *extensionsapi.Extension, do func(*extensionsapi.Extension) error) error {
 	c.locks.LockKey(seen.Namespace)
 	defer func() { _ = c.locks.UnlockKey(seen.Namespace) }()
-	ex, err := getLive(ctx, c.client, extensionsapi.ExtensionResource, client.ObjectKeyFromObject(seen), decodeExtension)
-	if err != nil || ex.UID != seen.UID {
+	ex := &extensionsapi.Extension{}
+	if err := getLive(ctx, c.client, extensionsapi.ExtensionResource, client.ObjectKeyFromObject(seen), ex); err != nil || ex.UID != seen.UID {
 		return client.IgnoreNotFound(err)
 	}
 	return do(ex)

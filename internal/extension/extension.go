@@ -18,7 +18,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 	"k8s.io/utils/keymutex"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
@@ -27,6 +26,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/userdata-scrubber/userdata-scrubber/internal/ledger"
+	"github.com/userdata-scrubber/userdata-scrubber/internal/record"
 )
 
 const (
@@ -53,28 +53,24 @@ type Options struct {
 
 // NewManager returns a manager with the actuator and the follower. It sets base's scheme, cache and client.
 func NewManager(ctx context.Context, seed *rest.Config, base manager.Options, o Options) (manager.Manager, error) {
-	untyped, err := dynamic.NewForConfig(seed)
+	live, err := client.NewWithWatch(seed, client.Options{Scheme: kubernetes.SeedScheme})
 	if err != nil {
+		return nil, err
+	}
+	if err := o.Config.checkDeployment(ctx, live, o.Namespace); err != nil {
 		return nil, err
 	}
 	// A seed has thousands of Machines, ConfigMaps and ManagedResources: cache only ours.
 	base.Scheme = kubernetes.SeedScheme
 	base.Cache = cache.Options{DefaultTransform: cache.TransformStripManagedFields(), ByObject: map[client.Object]cache.ByObject{
-		machineAPIObject("Machine"):     {Label: labels.SelectorFromSet(restartingLabel)},
+		machineAPIObject("Machine"):     {Label: labels.SelectorFromSet(labels.Set{record.StateLabel: string(record.Restarting)})},
 		&corev1.ConfigMap{}:             {Field: fields.OneTermEqualSelector("metadata.name", ledger.Name)},
 		&resourcesapi.ManagedResource{}: {Label: labels.SelectorFromSet(labels.Set{managedresources.LabelKeyOrigin: Name})},
 	}}
-	base.Cache.NewInformer = informerFactory(untyped)
+	base.Cache.NewInformer = informerSource{live}.newInformer
 	base.Client.Cache = &client.CacheOptions{DisableFor: []client.Object{&coordinationv1.Lease{}}}
 	mgr, err := manager.New(seed, base)
 	if err != nil {
-		return nil, err
-	}
-	live, err := client.New(seed, client.Options{Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper(), HTTPClient: mgr.GetHTTPClient()})
-	if err != nil {
-		return nil, err
-	}
-	if err := o.Config.checkDeployment(ctx, live, o.Namespace); err != nil {
 		return nil, err
 	}
 	c := &converger{client: live, cache: mgr.GetCache(), config: o.Config, locks: keymutex.NewHashed(40 * o.Workers)}

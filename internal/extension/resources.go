@@ -42,7 +42,7 @@ func (c *converger) deploy(ctx context.Context, namespace string, values Values)
 	// Our own origin keeps gardenlet from deleting these while a restart needs them.
 	return errors.Join(
 		managedresources.CreateForShoot(ctx, c.client, namespace, ShootResource, Name, false, c.config.shootManifests),
-		managedresources.CreateForSeedWithLabels(ctx, c.client, namespace, SeedResource, false, map[string]string{managedresources.LabelKeyOrigin: Name}, seed),
+		managedresources.CreateForSeedWithLabels(ctx, c.client, namespace, SeedResource, false, map[string]string{managedresources.LabelKeyOrigin: Name}, resourceData(seed)),
 	)
 }
 

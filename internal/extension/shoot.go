@@ -53,7 +53,8 @@ func (c *converger) getCluster(ctx context.Context, namespace string) (*extensio
 	latest.SetGroupVersionKind(extensionsapi.SchemeGroupVersion.WithKind(extensionsapi.ClusterResource))
 	err := errors.Join(c.client.Get(ctx, key, latest), c.cache.Get(ctx, key, cluster))
 	if err != nil || cluster.ResourceVersion != latest.ResourceVersion || cluster.Spec.Shoot.Raw == nil {
-		if cluster, err = getLive(ctx, c.client, extensionsapi.ClusterResource, key, decodeCluster); err != nil {
+		cluster = &extensionsapi.Cluster{}
+		if err := getLive(ctx, c.client, extensionsapi.ClusterResource, key, cluster); err != nil {
 			return nil, err
 		}
 	}

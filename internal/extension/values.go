@@ -63,12 +63,13 @@ func (c Config) seedValues(cluster *extensionscontroller.Cluster, running bool) 
 	return values, mistake
 }
 
-// render returns the chart's manifests as a ManagedResource's data. Gardener's renderer leaves the hooks out.
-func render(namespace string, values Values) (map[string][]byte, error) {
+// render renders the controller's chart. Gardener's renderer leaves the hooks out.
+func render(namespace string, values Values) (*chartrenderer.RenderedChart, error) {
 	// No template depends on the server's version.
-	chart, err := chartrenderer.NewWithServerVersion(&version.Info{}).RenderEmbeddedFS(charts.Controller, charts.ControllerPath, Type, namespace, values)
-	if err != nil {
-		return nil, err
-	}
-	return chart.AsSecretData(), nil
+	return chartrenderer.NewWithServerVersion(&version.Info{}).RenderEmbeddedFS(charts.Controller, charts.ControllerPath, Type, namespace, values)
+}
+
+// resourceData returns a ManagedResource's data. The chart's AsSecretData would lose objects that differ only in their namespace.
+func resourceData(chart *chartrenderer.RenderedChart) map[string][]byte {
+	return map[string][]byte{"manifests.yaml": chart.Manifest()}
 }

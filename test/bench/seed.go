@@ -54,17 +54,16 @@ func measureSeed(ctx context.Context, profileKB int) error {
 	}
 	defer process.Kill()
 
-	window := func(ctx context.Context) error {
-		cloud.Sleep(ctx, seedWindow)
-		return ctx.Err()
-	}
 	for _, stage := range []struct {
 		name string
 		play func(context.Context) error
 	}{
 		{"a new process deploys all", func(ctx context.Context) error { return s.waitUntilHealthy(ctx, process) }},
-		{"a minute with a resync of each", func(ctx context.Context) error { return errors.Join(s.touchLedgers(ctx), window(ctx)) }},
-		{"idle", window},
+		{"a resync of each shoot", func(ctx context.Context) error { return s.resync(ctx, process) }},
+		{"idle", func(ctx context.Context) error {
+			cloud.Sleep(ctx, seedWindow)
+			return ctx.Err()
+		}},
 	} {
 		m := &meter{began: time.Now(), process: process}
 		m.cpuBefore = m.cpu()
@@ -91,8 +90,7 @@ func startExtension(seed *sandbox.Cluster, configFile string) (process *sandbox.
 		return nil, err
 	}
 	cmd := exec.Command(binary, "--config="+configFile, "--kubeconfig="+seed.Kubeconfig,
-		"--leader-election-namespace=default", "--heartbeat-namespace=default", "--metrics-bind-address=0", "--health-bind-address=0")
-	// As in its pod, with no GOGC of the caller's.
-	cmd.Env = []string{}
+		"--leader-election=false", "--heartbeat-namespace=default", "--metrics-bind-address=0", "--health-bind-address=0")
+	cmd.Env = []string{"GOGC=40"} // as its chart sets it
 	return sandbox.StartProcess(cmd)
 }

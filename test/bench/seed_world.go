@@ -18,7 +18,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/userdata-scrubber/userdata-scrubber/internal/extension"
@@ -68,7 +67,6 @@ func (s seed) addShoot(ctx context.Context, namespace string, profile *gardencor
 	named := func(name string) metav1.ObjectMeta { return metav1.ObjectMeta{Namespace: namespace, Name: name} }
 	objects := []client.Object{
 		&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespace, Labels: map[string]string{gardenconstants.GardenRole: gardenconstants.GardenRoleShoot}}},
-		&corev1.ConfigMap{ObjectMeta: named(ledger.Name)},
 	}
 	shoot := &gardencore.Shoot{}
 	shoot.Spec.Provider.Type = "aws"
@@ -148,11 +146,27 @@ func (s seed) reportResources(ctx context.Context) error {
 	return errors.Join(errs...)
 }
 
-// touchLedgers has the extension go through each shoot once, as its periodic resync does.
-func (s seed) touchLedgers(ctx context.Context) (err error) {
-	touch := client.RawPatch(types.MergePatchType, []byte(`{"metadata":{"annotations":{"touched":"true"}}}`))
-	for i := 0; i < seedShoots && err == nil; i++ {
-		err = s.Patch(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: shootNamespace(i), Name: ledger.Name}}, touch)
+// resync has the extension go through each shoot, as it does once an hour. It adds
+// a pause to each ledger, and waits for the copy in the Extension's state.
+func (s seed) resync(ctx context.Context, process *sandbox.Process) error {
+	for i := range seedShoots {
+		if _, err := (ledger.Store{Client: s, Namespace: shootNamespace(i)}).Update(ctx, func(l *ledger.Ledger) error {
+			l.Pause(ledger.Operator, time.Now())
+			return nil
+		}); err != nil {
+			return err
+		}
 	}
-	return err
+	for i := 0; i < seedShoots && !process.Exited(); {
+		ex := &extensionsapi.Extension{}
+		if err := s.Get(ctx, client.ObjectKey{Namespace: shootNamespace(i), Name: extension.Type}, ex); err != nil {
+			return err
+		}
+		if ex.Status.State != nil {
+			i++
+		} else {
+			cloud.Sleep(ctx, time.Second)
+		}
+	}
+	return nil
 }

@@ -63,17 +63,17 @@ func TestBothChartsFollowGardenersChecklist(t *testing.T) {
 
 func TestTheExtensionStopsAtAMistakeThatWouldKeepTheOldPod(t *testing.T) {
 	s := newShoot(t)
-	for values, want := range map[string]string{
-		"config: {dryRun: true, controller: {extraArgs: [--drain-timout=20m]}}": "--drain-timout",
-		"config: {controller: {resources: {limits: {memory: 200MB}}}}":          "200MB",
-		"config: {controller: {resources: {limits: {memory: 32Mi}}}}":           "must be less than or equal to memory limit",
-		"config: {controller: {podLabels: {team: node operations}}}":            "node operations",
-		"config: {controller: {tolerations: [{operator: exists}]}}":             "exists",
-		"imageVectorOverwrite: 'images: [{name: userdata-scrubber}]'":           imagevector.OverrideEnv,
+	for set, want := range map[string]string{
+		"config.controller.extraArgs={--drain-timout=20m}":       "--drain-timout",
+		"config.controller.resources.limits.memory=200MB":        "200MB",
+		"config.controller.resources.limits.memory=8Mi":          "must be less than or equal to memory limit",
+		"config.controller.podLabels.team=node operations":       "node operations",
+		"config.controller.tolerations[0].operator=exists":       "exists",
+		"imageVectorOverwrite=images: [name: userdata-scrubber]": imagevector.OverrideEnv,
 	} {
-		s.installExtension([]string{deploytest.ValuesFlag(s.Env, values)})
+		s.installExtension([]string{"--set=config.dryRun=true", "--set=" + set})
 		if result := s.Wait(&sandbox.Scrubber{Process: s.launchExtension()}); result.Code == 0 || !strings.Contains(result.Stderr, want) {
-			t.Errorf("%s: exit code %d and %q, not a refusal that names %q", values, result.Code, result.Stderr, want)
+			t.Errorf("%s: exit code %d and %q, not a refusal that names %q", set, result.Code, result.Stderr, want)
 		}
 	}
 }

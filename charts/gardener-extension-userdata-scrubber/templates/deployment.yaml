@@ -66,8 +66,11 @@ spec:
         {{- with (.Values.gardener).version }}
         - --gardener-version={{ . }}
         {{- end }}
-        {{- if .Values.imageVectorOverwrite }}
         env:
+        # The extension is idle nearly all the time, so memory counts for more than CPU.
+        - name: GOGC
+          value: "40"
+        {{- if .Values.imageVectorOverwrite }}
         - name: IMAGEVECTOR_OVERWRITE
           value: /etc/extension/images_overwrite.yaml
         {{- end }}
