@@ -95,7 +95,7 @@ func Parse(text string) (*Ledger, error) {
 
 // Clone returns a copy whose maps can be changed.
 func (l *Ledger) Clone() *Ledger {
-	c := &Ledger{Version: record.Version, Pauses: map[Holder]time.Time{}, Restarts: map[string]Entry{}, Halts: map[string]Halt{}, Wipes: map[string]Wipe{}}
+	c := &Ledger{Version: record.FirstVersion, Pauses: map[Holder]time.Time{}, Restarts: map[string]Entry{}, Halts: map[string]Halt{}, Wipes: map[string]Wipe{}}
 	c.RejoinedAt, c.Recovery, c.Controller = l.RejoinedAt, l.Recovery, l.Controller
 	maps.Copy(c.Pauses, l.Pauses)
 	maps.Copy(c.Restarts, l.Restarts)

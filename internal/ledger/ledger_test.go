@@ -95,7 +95,7 @@ func TestAnEmptiedLedgerCanBeUsed(t *testing.T) {
 
 func TestParseRefuses(t *testing.T) {
 	for _, tc := range []struct{ name, text, want string }{
-		{"a later version", strings.Replace(fixture(t), `"version": 1`, `"version": 2`, 1), "upgrade userdata-scrubber"},
+		{"a later version", strings.Replace(fixture(t), `"version": 1`, `"version": 3`, 1), "upgrade userdata-scrubber"},
 		{"a comma left by an edit", `{"version":1,"halts":{},}`, "not valid JSON"},
 		{"a list for a map", `{"version":1,"halts":[]}`, "not in format version 1"},
 	} {

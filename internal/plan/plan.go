@@ -214,7 +214,7 @@ func (in Input) report(outcome record.Outcome) Plan {
 
 // Conclude returns the record of an outcome, with what must outlive the one before.
 func (in Input) Conclude(outcome record.Outcome) record.Record {
-	r := record.Record{Version: record.Version, Outcome: outcome, Instance: in.Machine.ProviderID, Time: record.Stamp(in.Now)}
+	r := record.Record{Outcome: outcome, Instance: in.Machine.ProviderID, Time: record.Stamp(in.Now)}
 	if in.VM != nil {
 		r.Settings = in.settingsDigest(outcome.State)
 	}

@@ -31,7 +31,9 @@ type Marks struct {
 
 // Encode returns the annotation's value.
 func (m Marks) Encode() (string, error) {
-	m.Version = Version
+	if m.Version = FirstVersion; m.Excluded {
+		m.Version = Version // a reader of format 1 would leave the label on
+	}
 	data, err := json.Marshal(m)
 	return string(data), err
 }

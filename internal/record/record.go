@@ -14,8 +14,10 @@ const (
 	StateLabel = Prefix + "state"
 	// Annotation is the Machine annotation that holds the record.
 	Annotation = Prefix + "record"
-	// Version is the format that this release writes, for records and the ledger alike.
-	Version = 1
+	// Version is the latest format. A value is written in it only if format 1 would be misread, so that most survive a downgrade.
+	Version = 2
+	// FirstVersion is the format of all other values.
+	FirstVersion = 1
 )
 
 // Outcome is a state with its explanation.
@@ -139,7 +141,7 @@ func Decode[T any](text string) (*T, error) {
 		return nil, fmt.Errorf("not valid JSON: %w", err)
 	case head.Version > Version:
 		return nil, fmt.Errorf("format version %d is from a later release, and this one reads up to %d: upgrade userdata-scrubber", head.Version, Version)
-	case head.Version < 1:
+	case head.Version < FirstVersion:
 		return nil, fmt.Errorf("format version %d does not exist", head.Version)
 	}
 	value := new(T)
@@ -158,9 +160,17 @@ func Parse(text string) (*Record, error) {
 	return r, nil
 }
 
+// Format returns the version that the record is written in. A reader of format 1 would take a drifted VM for a scrubbed one.
+func (r Record) Format() int {
+	if r.Drifted() {
+		return Version
+	}
+	return FirstVersion
+}
+
 // Encode returns the annotation's value.
 func (r Record) Encode() (string, error) {
-	r.Version = Version
+	r.Version = r.Format()
 	data, err := json.Marshal(r)
 	return string(data), err
 }

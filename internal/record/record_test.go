@@ -76,8 +76,8 @@ func TestVersion1MarksAreReadWhole(t *testing.T) {
 
 func TestParseRefuses(t *testing.T) {
 	for _, tc := range []struct{ name, text, want string }{
-		{"a later version", strings.Replace(fixture(t, "restarting"), `"version":1`, `"version":2`, 1), "upgrade userdata-scrubber"},
-		{"a later version of another shape", `{"version":2,"state":{"name":"Scrubbed"}}`, "format version 2 is from a later release"},
+		{"a later version", strings.Replace(fixture(t, "restarting"), `"version":1`, `"version":3`, 1), "upgrade userdata-scrubber"},
+		{"a later version of another shape", `{"version":3,"state":{"name":"Scrubbed"}}`, "format version 3 is from a later release"},
 		{"no version", `{"state":"Scrubbed"}`, "format version 0 does not exist"},
 		{"null", `null`, "format version 0 does not exist"},
 		{"a field of the wrong type", `{"version":1,"restart":"Stop"}`, "not in format version 1"},
@@ -93,6 +93,29 @@ func TestParseRefuses(t *testing.T) {
 	}
 }
 
+func TestVersion2IsReadWholeAndWrittenOnlyWhereNeeded(t *testing.T) {
+	text := fixture(t, "../v2/drift")
+	r, err := record.Parse(text)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if again, err := r.Encode(); err != nil || again != text || !r.Drifted() {
+		t.Errorf("written back as\n%s (%v), want\n%s", again, err, text)
+	}
+	if r.Scrub.Drifted = false; r.Format() != 1 {
+		t.Errorf("a record without drift is in format %d", r.Format())
+	}
+
+	text = fixture(t, "../v2/marks")
+	marks, err := record.Decode[record.Marks](text)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if again, err := marks.Encode(); err != nil || again != text || !marks.Excluded {
+		t.Errorf("written back as %s (%v), want %s", again, err, text)
+	}
+}
+
 func FuzzParse(f *testing.F) {
 	for _, seed := range fixtures {
 		f.Add(fixture(f, seed.name))
@@ -102,7 +125,7 @@ func FuzzParse(f *testing.F) {
 		if err != nil {
 			return
 		}
-		if r.Version != record.Version {
+		if r.Version < record.FirstVersion || r.Version > record.Version {
 			t.Fatalf("version %d was accepted", r.Version)
 		}
 		first, err := r.Encode()

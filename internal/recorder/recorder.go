@@ -39,7 +39,7 @@ type Recorder struct {
 
 // Store writes a record with its log line and Events. It fails with ErrStale if the Machine is no longer as m shows it.
 func (r *Recorder) Store(ctx context.Context, m *view.Machine, next record.Record) error {
-	if m.StateLabel == next.State && reflect.DeepEqual(m.Record, &next) {
+	if next.Version = next.Format(); m.StateLabel == next.State && reflect.DeepEqual(m.Record, &next) {
 		return nil
 	}
 	text, err := next.Encode()

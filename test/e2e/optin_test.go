@@ -159,7 +159,7 @@ func TestInvalidPolicyTouchesNothingUntilItIsCorrected(t *testing.T) {
 }
 
 func TestRecordOfALaterVersionIsLeftAlone(t *testing.T) {
-	const future = `{"version":2,"state":"Teleporting"}`
+	const future = `{"version":3,"state":"Teleporting"}`
 	env := newEnv(t)
 	m := gcpMachine(env, "future")
 	setMachinePolicy(env, m, sandbox.Policy{"record": future})
