@@ -38,5 +38,5 @@ func (s *Source) CheckPlace(ctx context.Context) error {
 			return s.ControlError(err)
 		}
 	}
-	return fmt.Errorf("found no Machine, MachineClass or userdata-scrubber in %s of %s: check --namespace and --context", s.Scope(), s.Control.Host)
+	return fmt.Errorf("found no Machine, no MachineClass, and no ledger or Lease of userdata-scrubber in %s of %s: check --namespace and --context", s.Scope(), s.Control.Host)
 }

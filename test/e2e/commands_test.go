@@ -28,7 +28,7 @@ func TestAWrongPlaceIsAnError(t *testing.T) {
 	commands := [][]string{{"pause"}, {"resume"}, {"status"}, {"audit", "--fail-on-findings"}, {"explain", "m"}}
 	for _, command := range commands {
 		for flag, cause := range map[string]string{
-			"--namespace=" + env.Namespace:               "no Machine, MachineClass or userdata-scrubber in namespace " + env.Namespace,
+			"--namespace=" + env.Namespace:               "no ledger or Lease of userdata-scrubber in namespace " + env.Namespace,
 			"--kubeconfig=" + env.TargetProxy.Kubeconfig: "lacks MCM's CRDs",
 		} {
 			if result := env.Exec(append(command, flag)...); result.Code != 2 || !strings.Contains(result.Stderr, cause) {

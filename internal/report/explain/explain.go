@@ -95,7 +95,7 @@ func (e *explanation) userdata() {
 	}
 	e.row("USERDATA", "DETAIL")
 	for _, slot := range row.Slots {
-		e.row(slot.Name, strings.TrimSuffix(fmt.Sprintf("%s, %d bytes, %s", slot.Format, *slot.Size, slot.Digest), ", "))
+		e.row(slot.Name, strings.TrimSuffix(fmt.Sprintf("%s, %d bytes, %.19s", slot.Format, *slot.Size, slot.Digest), ", "))
 	}
 	for _, caveat := range row.Caveats {
 		e.row(string(caveat), caveat.Text())

@@ -87,7 +87,9 @@ func TestText(t *testing.T) {
 	done.Leader = "pod"
 
 	got := Report{Namespaces: []Namespace{done, summarize("web", machines, l, 1)}}.Text(80, noon.Add(5*time.Minute))
-	want := strings.ReplaceAll(`web: 1 of 6 scrubbed, about 8m of restarts left
+	want := strings.ReplaceAll(`2 namespaces: 2 of 7 scrubbed
+
+web: 1 of 6 scrubbed, about 8m of restarts left
   No controller is leading.
   Restarts are paused by gardener (5m ago).
   Every change is paused by operator (5m ago).
@@ -102,8 +104,6 @@ func TestText(t *testing.T) {
 
 done: 1 of 1 scrubbed
   a  ████████████████████  1 of 1 scrubbed
-
-2 namespaces: 2 of 7 scrubbed
 `, "'", "`")
 	if got != want {
 		t.Errorf("got:\n%s\nwant:\n%s", got, want)

@@ -31,15 +31,14 @@ func (r Report) Text(width int, now time.Time) string {
 		terminal.Fit(p, width, []string{"Error:", problem})
 	}
 	var total Progress
-	for i, n := range slices.SortedStableFunc(slices.Values(r.Namespaces), func(a, b Namespace) int { return b.urgency() - a.urgency() }) {
-		if i > 0 {
-			p.WriteByte('\n')
-		}
-		p.namespace(n)
+	for _, n := range r.Namespaces {
 		total.Machines, total.Scrubbed = total.Machines+n.Machines, total.Scrubbed+n.Scrubbed
 	}
 	if len(r.Namespaces) != 1 {
-		fmt.Fprintf(p, "\n%d namespaces: %s\n", len(r.Namespaces), total.words(""))
+		fmt.Fprintf(p, "%d namespaces: %s\n", len(r.Namespaces), total.words(""))
+	}
+	for _, n := range slices.SortedStableFunc(slices.Values(r.Namespaces), func(a, b Namespace) int { return b.urgency() - a.urgency() }) {
+		p.namespace(n)
 	}
 	return p.String()
 }
@@ -60,12 +59,16 @@ func (n Namespace) urgency() int {
 func (p Progress) words(left string) string {
 	words := fmt.Sprintf("%d of %d scrubbed", p.Scrubbed, p.Machines)
 	if p.SecondsLeft > 0 {
-		words += fmt.Sprintf(", about %s %s", duration.HumanDuration(max(time.Minute, time.Duration(p.SecondsLeft)*time.Second).Round(time.Minute)), left)
+		rounded := max(time.Minute, time.Duration(p.SecondsLeft)*time.Second).Round(time.Minute)
+		words += fmt.Sprintf(", about %s %s", strings.TrimSuffix(rounded.String(), "0s"), left)
 	}
 	return words
 }
 
 func (p *page) namespace(n Namespace) {
+	if p.Len() > 0 {
+		p.WriteByte('\n')
+	}
 	terminal.Fit(p, p.width, []string{n.Name + ": " + n.words("of restarts left")})
 	if n.Leader == "" {
 		p.line("", "No controller is leading.")

@@ -49,11 +49,11 @@ func Size(w io.Writer) (width, height int) {
 	return math.MaxInt, 0
 }
 
-// Redraw returns what puts a text in place of all that a terminal shows. Of a text that is too long, the last line is kept.
+// Redraw returns what puts a text in place of all that a terminal shows. What does not fit is cut off.
 func Redraw(text string, height int) string {
 	lines := slices.Collect(strings.Lines(text))
-	if keep := max(height-3, 0); len(lines) > keep+2 {
-		lines = slices.Replace(lines, keep, len(lines)-1, fmt.Sprintf("... and %d more lines\n", len(lines)-1-keep))
+	if keep := max(height-2, 0); len(lines) > keep+1 {
+		lines = append(lines[:keep], fmt.Sprintf("... and %d more lines\n", len(lines)-keep))
 	}
 	// Each line is erased only as it is written, so nothing flickers.
 	const home, eraseLine, eraseRest = "\x1b[H", "\x1b[K", "\x1b[J"
