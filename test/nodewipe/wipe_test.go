@@ -12,6 +12,10 @@ import (
 
 	machinev1 "github.com/gardener/machine-controller-manager/pkg/apis/machine/v1alpha1"
 	corev1 "k8s.io/api/core/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/userdata-scrubber/userdata-scrubber/internal/record"
 	"github.com/userdata-scrubber/userdata-scrubber/test/sandbox"
@@ -233,4 +237,21 @@ func TestACloudWithoutADriverIsToldThatAWipeWouldNotLast(t *testing.T) {
 	env.Must(sandbox.Update(t.Context(), env.Control.Client, class, func(c *machinev1.MachineClass) { c.Provider = "OpenStack" }))
 	run(env)
 	expectMessage(env, env.WaitFor(m, record.Skipped, record.UnsupportedProvider), "would not last")
+}
+
+func TestAFullNodeLosesNoPodToTheWipe(t *testing.T) {
+	env := newSerialEnv(t) // the cause is the cluster's latest warning
+	m := azureMachines(env, 1, sandbox.Behavior{})[0]
+	low := &schedulingv1.PriorityClass{ObjectMeta: metav1.ObjectMeta{Name: env.Namespace}, Value: -1}
+	env.Must(env.Target.Client.Create(t.Context(), low))
+	pod := m.NewPod("batch")
+	pod.Spec.PriorityClassName = low.Name
+	env.Eventually(func() error { return env.Target.Client.Create(t.Context(), pod.DeepCopy()) })
+	env.Must(sandbox.UpdateStatus(t.Context(), env.Target.Client, env.Node(m), func(node *corev1.Node) {
+		node.Status.Allocatable[corev1.ResourcePods] = resource.MustParse("1")
+	}))
+	run(env, "--node-wipe-timeout=2s")
+
+	expectFailed(env, m, "Too many pods")
+	env.Must(env.Target.Client.Get(t.Context(), client.ObjectKeyFromObject(pod), pod))
 }

@@ -3,6 +3,7 @@ package scrub
 import (
 	"context"
 	"errors"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -80,7 +81,7 @@ func (c *Controller) beginWipe(ctx context.Context, in plan.Input, p plan.Plan) 
 	}
 	if len(pods) > 0 {
 		outcome := record.Outcomef(record.Waiting, record.Wiping, "The wipe begins once the pod %s/%s of an earlier one has gone.", pods[0].Namespace, pods[0].Name)
-		return c.pollWipe(in, in.ReportLive(p, outcome))
+		return reportAndRetry(in, in.ReportLive(p, outcome), c.pollInterval)
 	}
 	if err := c.recorder.Store(ctx, m, in.Wiping(p).Record); err != nil {
 		return recorder.Result{Err: err}
@@ -99,7 +100,8 @@ func (c *Controller) beginWipe(ctx context.Context, in plan.Input, p plan.Plan) 
 
 // followWipe labels the Node, and then looks for the verdict.
 func (c *Controller) followWipe(ctx context.Context, in plan.Input, p plan.Plan, entry ledger.Wipe) recorder.Result {
-	if !in.Node.WipeLabel {
+	overdue := in.Now.Sub(entry.Since) > in.NodeWipeTimeout
+	if !in.Node.WipeLabel && !overdue {
 		_, unmet, err := c.lastCheck(ctx, in, p)
 		if err == nil && unmet.IsZero() {
 			err = c.setWipeLabel(ctx, entry.Node, true)
@@ -107,23 +109,21 @@ func (c *Controller) followWipe(ctx context.Context, in plan.Input, p plan.Plan,
 		if err != nil {
 			return c.fail(in, err)
 		}
-		return c.pollWipe(in, in.Wiping(p))
+		return reportAndRetry(in, in.Wiping(p), c.pollInterval)
 	}
-	wiped, err := c.readVerdict(ctx, entry.Node, in.Now.Sub(entry.Since) > in.NodeWipeTimeout)
+	wiped, err := c.readVerdict(ctx, entry.Node, overdue)
 	switch {
 	case err != nil:
 		return c.failWipe(in, p, err)
 	case !wiped:
-		return c.pollWipe(in, in.Wiping(p))
+		return reportAndRetry(in, in.Wiping(p), c.pollInterval)
 	}
 	in.Wiped = true
-	p = plan.Decide(in)
-	p.RetryAt = in.Now
-	return c.conclude(in, p)
+	return reportAndRetry(in, c.conclude(in, plan.Decide(in)).Plan, 0)
 }
 
-func (c *Controller) pollWipe(in plan.Input, p plan.Plan) recorder.Result {
-	p.RetryAt = in.Now.Add(c.pollInterval)
+func reportAndRetry(in plan.Input, p plan.Plan, after time.Duration) recorder.Result {
+	p.RetryAt = in.Now.Add(after)
 	return recorder.Result{Machine: in.Machine, Plan: p}
 }
 
@@ -134,8 +134,7 @@ func (c *Controller) failWipe(in plan.Input, p plan.Plan, err error) recorder.Re
 	}
 	p = in.ReportLive(p, record.Outcomef(record.Failed, record.WipeFailed, "The node wipe failed: %v. It is tried again.", err))
 	c.update(in.Machine, func(s *state) { s.backoff = s.backoff.After(p.Record.Outcome, 0, in.Now) })
-	p.RetryAt = in.Now
-	return recorder.Result{Machine: in.Machine, Plan: p}
+	return reportAndRetry(in, p, 0)
 }
 
 // wakeWipes queues a waiting machine if a slot is free. Its reconcile ends here too, and so queues the next.

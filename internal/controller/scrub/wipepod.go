@@ -5,12 +5,13 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/utils/ptr"
 
 	"github.com/userdata-scrubber/userdata-scrubber/internal/wipe"
 )
@@ -27,7 +28,7 @@ type wipeFailure string
 
 func (f wipeFailure) Error() string { return string(f) }
 
-// wipePods returns the DaemonSet, and the pods with its labels that are on the node or meant for it.
+// wipePods returns the DaemonSet, and the pods on the node that have its labels.
 func (c *Controller) wipePods(ctx context.Context, node string) (metav1.Object, []corev1.Pod, error) {
 	daemonSets := c.source.Target.Metadata.Resource(appsv1.SchemeGroupVersion.WithResource("daemonsets"))
 	set, err := daemonSets.Namespace(metav1.NamespaceSystem).Get(ctx, wipeDaemonSet, metav1.GetOptions{})
@@ -36,44 +37,21 @@ func (c *Controller) wipePods(ctx context.Context, node string) (metav1.Object, 
 		return nil, nil, wipeFailure("the DaemonSet kube-system/" + wipeDaemonSet + " is missing or may not be read; set nodeWipe.enabled for the target cluster's release too")
 	}
 	if err != nil {
-		return nil, nil, fmt.Errorf("read the DaemonSet %s: %w", wipeDaemonSet, err)
+		return nil, nil, err
 	}
-	pods, err := c.source.Target.Core.Pods(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{LabelSelector: wipePodLabels})
-	if err != nil {
-		return nil, nil, fmt.Errorf("list the wipe's pods: %w", err)
-	}
-	return set, slices.DeleteFunc(pods.Items, func(pod corev1.Pod) bool { return nodeOf(&pod) != node }), nil
-}
-
-// nodeOf also knows the node of a pod that is not scheduled, which the DaemonSet controller names in its affinity.
-func nodeOf(pod *corev1.Pod) string {
-	if affinity := pod.Spec.Affinity; pod.Spec.NodeName == "" && affinity != nil && affinity.NodeAffinity != nil {
-		for _, term := range ptr.Deref(affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution, corev1.NodeSelector{}).NodeSelectorTerms {
-			if len(term.MatchFields) == 1 && len(term.MatchFields[0].Values) == 1 {
-				return term.MatchFields[0].Values[0]
-			}
-		}
-	}
-	return pod.Spec.NodeName
+	pods, err := c.source.Target.Core.Pods(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{LabelSelector: wipePodLabels, FieldSelector: "spec.nodeName=" + node})
+	return set, pods.Items, err
 }
 
 // readVerdict reports whether the DaemonSet's pod on the node has confirmed the wipe. Once overdue, no verdict is a failure.
 func (c *Controller) readVerdict(ctx context.Context, node string, overdue bool) (wiped bool, err error) {
 	set, pods, err := c.wipePods(ctx, node)
-	if err != nil {
-		return false, err
-	}
-	at := slices.IndexFunc(pods, func(pod corev1.Pod) bool { return metav1.IsControlledBy(&pod, set) && pod.DeletionTimestamp == nil })
-	switch {
-	case at < 0 && overdue:
-		return false, c.whyNoPod(ctx, set)
-	case at < 0:
-		return false, nil
-	}
 	var status corev1.ContainerStatus
-	for _, candidate := range pods[at].Status.InitContainerStatuses {
-		if candidate.Name == wipeContainer {
-			status = candidate
+	for _, pod := range pods {
+		for _, candidate := range pod.Status.InitContainerStatuses {
+			if candidate.Name == wipeContainer && metav1.IsControlledBy(&pod, set) && pod.DeletionTimestamp == nil {
+				status = candidate
+			}
 		}
 	}
 	if ended := cmp.Or(status.State.Terminated, status.LastTerminationState.Terminated); ended != nil {
@@ -86,32 +64,27 @@ func (c *Controller) readVerdict(ctx context.Context, node string, overdue bool)
 			return false, wipeFailure(verdict.Meaning())
 		}
 	}
-	if overdue {
-		return false, whyStuck(&pods[at], status)
+	if err != nil || !overdue {
+		return false, err
 	}
-	return false, nil
+	return false, wipeFailure(fmt.Sprintf("no pod gave a verdict in time (%.400s)", c.whyStuck(ctx, status)))
 }
 
-func whyStuck(pod *corev1.Pod, status corev1.ContainerStatus) wipeFailure {
-	reason, message := cmp.Or(pod.Status.Reason, string(pod.Status.Phase)), pod.Status.Message
-	if waiting := status.State.Waiting; waiting != nil {
-		reason, message = waiting.Reason, waiting.Message
+// whyStuck quotes the container's status, or else the latest warning: only an Event says why a pod was not made or scheduled.
+func (c *Controller) whyStuck(ctx context.Context, status corev1.ContainerStatus) string {
+	if waiting := status.State.Waiting; waiting != nil && waiting.Message != "" {
+		return waiting.Reason + ": " + waiting.Message
 	}
-	for _, condition := range pod.Status.Conditions {
-		if condition.Type == corev1.PodScheduled && condition.Status == corev1.ConditionFalse {
-			reason, message = condition.Reason, condition.Message
-		}
+	events, err := c.source.Target.Core.Events(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{FieldSelector: "type=Warning"})
+	ours := slices.DeleteFunc(events.Items, func(event corev1.Event) bool { return !strings.HasPrefix(event.InvolvedObject.Name, wipeDaemonSet) })
+	if err != nil || len(ours) == 0 {
+		return "no Event in kube-system says why; check kube-controller-manager and the kubelet"
 	}
-	return wipeFailure(fmt.Sprintf("its pod gave no verdict in time (%.50s: %.300s)", reason, cmp.Or(message, "see the Events in kube-system")))
+	latest := slices.MaxFunc(ours, func(a, b corev1.Event) int { return lastSeen(a).Compare(lastSeen(b)) })
+	return "the latest warning is about " + latest.InvolvedObject.Name + ": " + latest.Message
 }
 
-// whyNoPod quotes the DaemonSet's latest refusal, which only an Event holds.
-func (c *Controller) whyNoPod(ctx context.Context, set metav1.Object) error {
-	selector := "reason=FailedCreate,involvedObject.uid=" + string(set.GetUID())
-	events, err := c.source.Target.Core.Events(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{FieldSelector: selector})
-	if err != nil || len(events.Items) == 0 {
-		return wipeFailure("the DaemonSet made no pod in time; check kube-controller-manager")
-	}
-	latest := slices.MaxFunc(events.Items, func(a, b corev1.Event) int { return a.LastTimestamp.Compare(b.LastTimestamp.Time) })
-	return wipeFailure(fmt.Sprintf("the DaemonSet made no pod in time (%.300s)", latest.Message))
+// lastSeen also serves the scheduler's Events, which have no LastTimestamp.
+func lastSeen(event corev1.Event) time.Time {
+	return cmp.Or(event.LastTimestamp, event.CreationTimestamp).Time
 }
