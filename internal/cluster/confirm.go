@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"k8s.io/utils/ptr"
 )
 
 const (
@@ -19,14 +21,20 @@ const (
 
 var errBehind = errors.New("the watch has missed a change")
 
+// Stale returns why the store is not being refreshed, or nil. It sends no request.
+func (t *Store[T]) Stale() error { return ptr.Deref(t.stale.Load(), nil) }
+
+func (t *Store[T]) heardSince(since time.Time) bool {
+	return ptr.Deref(t.heard.Load(), time.Time{}).After(since)
+}
+
 // Confirm fails unless the store is current. A half-open watch looks just like a quiet one,
 // so after a silence it compares the store with a list. Call it before an irreversible step.
 func (f Informer[T]) Confirm(ctx context.Context, store *Store[T]) error {
 	ctx, cancel := context.WithTimeout(ctx, confirmTimeout)
 	defer cancel()
-	// Callers that come together share one list.
 	since := time.Now().Add(-trustFor)
-	store.confirming.Lock()
+	store.confirming.Lock() // so that callers who come together share one list
 	defer store.confirming.Unlock()
 	if err := store.Stale(); err != nil || store.heardSince(since) {
 		return err
@@ -34,7 +42,7 @@ func (f Informer[T]) Confirm(ctx context.Context, store *Store[T]) error {
 	began := time.Now()
 	err := f.compare(ctx, store, store.size())
 	if err == nil {
-		store.hear(began)
+		store.heard.Store(&began)
 	}
 	return err
 }
@@ -47,8 +55,6 @@ func (f Informer[T]) ConfirmOne(ctx context.Context, store *Store[T], name strin
 	if err := store.Stale(); err != nil || store.heardSince(time.Now().Add(-trustManyFor)) {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, confirmTimeout)
-	defer cancel()
 	f.FieldSelector = "metadata.name=" + name
 	return f.compare(ctx, store, 1)
 }
@@ -56,54 +62,11 @@ func (f Informer[T]) ConfirmOne(ctx context.Context, store *Store[T], name strin
 // compare has the store listed anew if the API server has later items, or not as many as expected.
 func (f Informer[T]) compare(ctx context.Context, store *Store[T], expected int) error {
 	items, _, err := f.all(ctx)
-	if err != nil {
+	if err != nil || len(items) == expected && !slices.ContainsFunc(items, func(item Item[T]) bool { return item.follows(store.Item(item.Key)) }) {
 		return err
 	}
-	if len(items) == expected && !slices.ContainsFunc(items, func(item Item[T]) bool { return item.follows(store.Item(item.Key)) }) {
-		return nil
+	if relist := store.relist.Load(); relist != nil {
+		(*relist)(errBehind)
 	}
-	err = fmt.Errorf("watch %s: %w", f.Name, errBehind)
-	store.invalidate(err)
-	return err
-}
-
-// Stale returns why the store is not being refreshed, or nil. It sends no request.
-func (t *Store[T]) Stale() error {
-	t.mu.RLock()
-	defer t.mu.RUnlock()
-	return t.stale
-}
-
-func (t *Store[T]) setStale(cause error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.stale = cause
-}
-
-func (t *Store[T]) setRelist(relist context.CancelCauseFunc) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.relist = relist
-}
-
-func (t *Store[T]) invalidate(cause error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.relist != nil {
-		t.stale = cause
-		t.relist(errBehind)
-	}
-}
-
-func (t *Store[T]) hear(at time.Time) { t.heard.Store(&at) }
-
-func (t *Store[T]) heardSince(since time.Time) bool {
-	at := t.heard.Load()
-	return at != nil && at.After(since)
-}
-
-func (t *Store[T]) size() int {
-	t.mu.RLock()
-	defer t.mu.RUnlock()
-	return len(t.items)
+	return fmt.Errorf("watch %s: %w", f.Name, errBehind)
 }

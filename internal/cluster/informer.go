@@ -115,18 +115,18 @@ func (f Informer[T]) Run(ctx context.Context, store *Store[T]) {
 			backoff = first
 		}
 		delay := backoff.Step()
-		switch store.setStale(err); {
+		switch store.stale.Store(&err); {
 		case ctx.Err() != nil:
 		case f.Optional && apierrors.IsForbidden(err):
 			logger.Info("Doing without a resource that may not be read", "cause", err.Error())
-			store.doWithout(nil)
+			store.replace(nil, nil)
 			delay = forbiddenRetry
 		case apierrors.IsResourceExpired(err), apierrors.IsGone(err), errors.Is(err, errBehind):
 			logger.V(1).Info("Listing anew", "cause", err.Error())
 		default:
 			logger.Error(err, "Cannot refresh a cache; no write or restart begins meanwhile")
 			if f.Optional && !store.Synced() {
-				store.doWithout(err)
+				store.replace(nil, err)
 			}
 		}
 		select {
@@ -140,7 +140,7 @@ func (f Informer[T]) Run(ctx context.Context, store *Store[T]) {
 func (f Informer[T]) listAndWatch(ctx context.Context, store *Store[T]) error {
 	ctx, relist := context.WithCancelCause(ctx)
 	defer relist(nil)
-	store.setRelist(relist)
+	store.relist.Store(&relist)
 	items, version, err := f.all(ctx)
 	if err != nil {
 		return err
@@ -180,6 +180,6 @@ func (f Informer[T]) follow(ctx context.Context, store *Store[T], version string
 			store.Put(item)
 		}
 		version = item.Version
-		store.hear(time.Now())
+		store.heard.Store(new(time.Now()))
 	}
 }

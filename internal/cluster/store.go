@@ -40,8 +40,8 @@ type Store[T any] struct {
 	items  map[types.NamespacedName]Item[T]
 	synced bool
 	// stale is why the informer cannot refresh the store, and relist makes it begin anew.
-	stale  error
-	relist context.CancelCauseFunc
+	stale  atomic.Pointer[error]
+	relist atomic.Pointer[context.CancelCauseFunc]
 	// heard is when the store was last known to be current.
 	heard      atomic.Pointer[time.Time]
 	confirming sync.Mutex
@@ -144,14 +144,15 @@ func (t *Store[T]) remove(last Item[T]) {
 
 func (t *Store[T]) replace(items []Item[T], stale error) {
 	after := make(map[types.NamespacedName]Item[T], len(items))
-	t.hear(time.Now())
 	t.mu.Lock()
 	for i, item := range items {
 		items[i] = t.linked(item)
 		after[item.Key] = items[i]
 	}
 	before := t.items
-	t.items, t.synced, t.stale = after, true, stale
+	t.items, t.synced = after, true
+	t.stale.Store(&stale)
+	t.heard.Store(new(time.Now()))
 	gone := slices.DeleteFunc(slices.Collect(maps.Keys(before)), func(key types.NamespacedName) bool { return after[key].View != nil })
 	t.mu.Unlock()
 	for _, key := range gone {
@@ -165,12 +166,10 @@ func (t *Store[T]) replace(items []Item[T], stale error) {
 	}
 }
 
-// doWithout lets the store count as filled with what it has, and as current if stale is nil.
-func (t *Store[T]) doWithout(stale error) {
+func (t *Store[T]) size() int {
 	t.mu.RLock()
-	items := slices.Collect(maps.Values(t.items))
-	t.mu.RUnlock()
-	t.replace(items, stale)
+	defer t.mu.RUnlock()
+	return len(t.items)
 }
 
 func (t *Store[T]) notify(before, after *T) {

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/userdata-scrubber/userdata-scrubber/internal/bootstrap"
@@ -92,7 +93,10 @@ func Foresee(in Input) Plan {
 // not at all (Leave), or in a way that only a Read of the VM can tell. The outcome is what stands in the way, if anything.
 func IfEnforced(in Input) (method Action, outcome record.Outcome) {
 	in.Policy.Mode, in.DryRun = policy.Enforce, false
-	outcome = Decide(in).Record.Outcome
+	in.Policy.Err = cmp.Or(in.Flaw, in.Policy.Err)
+	if outcome = Decide(in).Record.Outcome; outcome.State == record.Waiting && outcome.Reason == record.Drift {
+		outcome = record.Outcome{} // news, which does not stand in the way
+	}
 	switch stored := in.Machine.OwnRecord(); {
 	case stored != nil && stored.State == record.Restarting:
 		return Restart, stored.Outcome

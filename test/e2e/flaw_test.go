@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"context"
 	"strings"
 	"testing"
 
@@ -10,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/userdata-scrubber/userdata-scrubber/internal/ledger"
 	"github.com/userdata-scrubber/userdata-scrubber/internal/record"
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/cloud"
 	"github.com/userdata-scrubber/userdata-scrubber/test/sandbox"
@@ -63,13 +65,16 @@ func TestObjectThatDoesNotDecodeAffectsOnlyItself(t *testing.T) {
 		if m != bystander {
 			waitForEvent(env, m, want)
 		}
-		if !strings.Contains(audit.Stdout+audit.Stderr, want) || !strings.Contains(run.Stderr(), want) {
+		if !strings.Contains(strings.Join(strings.Fields(audit.Stdout), " "), want) || !strings.Contains(run.Stderr(), want) {
 			t.Errorf("the audit and the log must say %q: %+v", want, audit)
 		}
 		expectUntouched(env, m)
 	}
 	if audit.Code == 0 || !strings.Contains(audit.Stdout, "witness") {
 		t.Errorf("the audit must fail, and list the other machines: %+v", audit)
+	}
+	if got := strings.Count(audit.Stdout, "none (InvalidObject)"); got != 4 {
+		t.Errorf("the audit says of %d machines, not 4, that enforcing would not touch them: %s", got, audit.Stdout)
 	}
 	if r := env.Record(bystander); r.State != "" {
 		t.Errorf("a machine that never opted in got the record %+v", r)
@@ -99,22 +104,50 @@ func TestStoppedVMIsStartedThoughItsObjectsDoNotDecode(t *testing.T) {
 	env.Eventually(func() error { return expectThat(!env.Node(m).Spec.Unschedulable, "the node is still cordoned") })
 }
 
+// fillAnnotations leaves so many bytes of what the API server allows.
+func fillAnnotations(ctx context.Context, m *sandbox.Machine, spare int) error {
+	return m.Update(ctx, func(object *machinev1.Machine) {
+		delete(object.Annotations, "filler")
+		size := len("filler")
+		for key, value := range object.Annotations {
+			size += len(key) + len(value)
+		}
+		metav1.SetMetaDataAnnotation(&object.ObjectMeta, "filler", strings.Repeat("x", 256<<10-size-spare))
+	})
+}
+
+func TestRestartEndsThoughItsRecordLosesItsRoom(t *testing.T) {
+	env := newEnv(t)
+	m := awsMachine(env)
+	env.AWS.Gate().Intercept(func(call sim.Call) sim.Fault {
+		if call.Op == "StopInstances" && call.Write {
+			if err := fillAnnotations(t.Context(), m, 0); err != nil {
+				t.Error(err)
+			}
+		}
+		return sim.Fault{}
+	})
+	env.Run()
+
+	waitForEvent(env, m, "no room for the record")
+	env.Eventually(func() error {
+		l, err := ledger.Store{Client: env.Control.Client, Namespace: env.Namespace}.Get(t.Context())
+		env.Must(err)
+		return expectThat(len(l.Restarts)+len(l.Halts) == 0 && !env.Node(m).Spec.Unschedulable, "the restart has not ended: %+v", l)
+	})
+	env.Must(fillAnnotations(t.Context(), m, 8<<10))
+	env.WaitFor(m, record.Scrubbed, "")
+	if vm := m.VM(); vm.Power != cloud.Running || vm.Stops != 1 {
+		t.Errorf("the VM is %s after %d stops", vm.Power, vm.Stops)
+	}
+}
+
 func TestMachineWithNoRoomForTheRecordIsNotTouched(t *testing.T) {
 	env := newEnv(t)
 	machines := poolOnEachCloud(env, 1, enforce)
-	fill := func(m *sandbox.Machine, spare int) {
-		env.Must(m.Update(t.Context(), func(object *machinev1.Machine) {
-			delete(object.Annotations, "filler")
-			size := len("filler")
-			for key, value := range object.Annotations {
-				size += len(key) + len(value)
-			}
-			metav1.SetMetaDataAnnotation(&object.ObjectMeta, "filler", strings.Repeat("x", max(0, 256<<10-size-spare)))
-		}))
-	}
 	// The second has room for a short record, but not for every one.
 	for i, spare := range []int{0, 600, 10} {
-		fill(machines[i], spare)
+		env.Must(fillAnnotations(t.Context(), machines[i], spare))
 	}
 	env.Run()
 
@@ -128,7 +161,7 @@ func TestMachineWithNoRoomForTheRecordIsNotTouched(t *testing.T) {
 	expectUntouched(env, machines...)
 	expectNoCalls(env, "write to a Node", sandboxtest.Writes(env.TargetProxy.Gate()))
 	for _, m := range machines {
-		fill(m, 8<<10)
+		env.Must(fillAnnotations(t.Context(), m, 8<<10))
 	}
 	expectBlanked(env, machines...)
 }

@@ -119,7 +119,7 @@ func TestWhateverTheCRDsAdmitIsDecoded(t *testing.T) {
 	if strings.Contains(run.Stderr(), "Cannot refresh") {
 		t.Errorf("a cache failed; %s", run.Tail(20))
 	}
-	if audit := env.Exec("audit"); !strings.Contains(audit.Stdout, "witness") || !strings.Contains(audit.Stdout+audit.Stderr, "cannot be read") {
+	if audit := env.Exec("audit"); !strings.Contains(audit.Stdout, "witness") || !strings.Contains(audit.Stdout+audit.Stderr, "InvalidObject") {
 		t.Errorf("the audit must list the witness, and name a flaw: %+v", audit)
 	}
 }

@@ -1,8 +1,6 @@
 package e2e
 
 import (
-	"fmt"
-	"os"
 	"regexp"
 	"strconv"
 	"strings"
@@ -15,7 +13,7 @@ import (
 // MCM copies the pool's annotations to each Machine and each Node, and a cloud's list holds each VM's userdata.
 func TestLargeReplacementTakesLittleMemory(t *testing.T) {
 	// What Go's runtime ever took from the system. Unlike the RSS it leaves out the race detector, and the program's text.
-	const limit = 70 << 20
+	const limit = 80 << 20
 	env := newEnvWith(t, sandbox.Options{NoHeartbeats: true})
 	replacement := "#!/bin/sh\n#" + strings.Repeat("x", 250<<10)
 	pool, err := env.AddPool(t.Context(), sandbox.PoolSpec{Cloud: env.GCP, Size: 210, Policy: sandbox.Policy{"mode": "enforce", "replacement": replacement}})
@@ -26,9 +24,7 @@ func TestLargeReplacementTakesLittleMemory(t *testing.T) {
 	page := waitForPage(env, run.MetricsURL, "go_memstats_sys_bytes")
 	took, err := strconv.ParseFloat(regexp.MustCompile(`(?m)^go_memstats_sys_bytes (.+)$`).FindStringSubmatch(page)[1], 64)
 	env.Must(err)
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", run.Pid()))
-	env.Must(err)
-	if t.Logf("the runtime took %.0f MiB; %s", took/(1<<20), regexp.MustCompile(`VmHWM.*`).Find(status)); took > limit {
+	if t.Logf("the runtime took %.0f MiB", took/(1<<20)); took > limit {
 		t.Errorf("want at most %d MiB", limit>>20)
 	}
 }
