@@ -67,7 +67,7 @@ The sandbox is up. In another terminal:
 
   userdata-scrubber audit %[5]s
 
-  userdata-scrubber run %[5]s --metrics-bind-address=0 --health-probe-bind-address=0 --settle=5s --default mode=enforce
+  userdata-scrubber run %[5]s --metrics-bind-address=0 --health-probe-bind-address=0 --settle=5s --default mode=enforce --default min-age=0
 
 Ctrl-C ends it.
 `, s.Control.Kubeconfig, s.CAFile(), kubectl, s.Namespace, flags)

@@ -2,18 +2,15 @@ package main
 
 import (
 	"context"
-	"errors"
-
-	policyv1 "k8s.io/api/policy/v1"
-	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/userdata-scrubber/userdata-scrubber/test/sandbox"
 )
 
-// shoot is the demo's cluster: a pool on each cloud, and a workload.
+// shoot is the demo's cluster: a pool on each cloud, and workloads.
 type shoot struct {
 	*sandbox.Env
-	pools []*sandbox.Pool
+	pools  []*sandbox.Pool
+	uptime *sandbox.Uptime
 }
 
 // create has MCM make the machines. Their nodes keep a startup taint until bootstrap.
@@ -21,10 +18,12 @@ func (s *shoot) create(ctx context.Context, policy sandbox.Policy) error {
 	for _, spec := range []sandbox.PoolSpec{
 		{Cloud: s.GCP, Size: 2},
 		{Cloud: s.AWS, Size: 2},
+		{Cloud: s.AWS, Size: 1, Zone: lonelyZone},
 		{Cloud: s.Azure, Size: 1},
 		{Cloud: s.Azure, Size: 1, Name: "azure-userdata"},
 	} {
 		spec.Policy, spec.Behavior = policy, sandbox.Behavior{Hold: []sandbox.Step{sandbox.StartComponents}}
+		spec.Labels = map[string]string{sandbox.SystemComponentsLabel: "true"}
 		pool, err := s.AddPool(ctx, spec)
 		if err != nil {
 			return err
@@ -38,7 +37,7 @@ func (s *shoot) create(ctx context.Context, policy sandbox.Policy) error {
 	return nil
 }
 
-// bootstrap lets the nodes finish, and gives them pods under a disruption budget.
+// bootstrap lets the nodes finish, and gives them their workloads.
 func (s *shoot) bootstrap(ctx context.Context) error {
 	for _, pool := range s.pools {
 		pool.Behave(sandbox.Behavior{})
@@ -46,12 +45,7 @@ func (s *shoot) bootstrap(ctx context.Context) error {
 	if err := s.eachPool(func(pool *sandbox.Pool) error { return pool.WaitRunning(ctx) }); err != nil {
 		return err
 	}
-	web := s.NewReplicaSet("web", 6)
-	budget := &policyv1.PodDisruptionBudget{
-		ObjectMeta: s.Named("web"),
-		Spec:       policyv1.PodDisruptionBudgetSpec{Selector: web.Spec.Selector, MaxUnavailable: new(intstr.FromInt32(1))},
-	}
-	return errors.Join(s.Target.Client.Create(ctx, web), s.Target.Client.Create(ctx, budget))
+	return s.moveIn(ctx)
 }
 
 func (s *shoot) eachPool(do func(*sandbox.Pool) error) error {

@@ -3,10 +3,8 @@ package main
 import (
 	"context"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
-	"text/tabwriter"
 
 	"github.com/userdata-scrubber/userdata-scrubber/internal/record"
 	"github.com/userdata-scrubber/userdata-scrubber/test/sandbox"
@@ -18,11 +16,12 @@ func (s *shoot) show(ctx context.Context) error {
 		title string
 		play  func(context.Context) error
 	}{
-		{"MCM creates the machines, opted in with mode: dry-run. While they bootstrap, the controller waits", s.waiting},
+		{"MCM creates the machines, opted in with mode: dry-run and min-age: 0. While they bootstrap, the controller waits", s.waiting},
 		{"The nodes have bootstrapped. The dry run says what would happen", s.dryRun},
 		{"userdata-scrubber audit, before", s.audit},
 		{"A GCP node reboots, before", s.reboot},
 		{"The pools switch to mode: enforce. GCP and Azure change live; AWS restarts one node at a time", s.enforce},
+		{"One AWS machine is held back, and no workload of several replicas went down", s.workloads},
 		{"The same GCP node reboots, after", s.reboot},
 		{"guest-copies: wipe on a Garden Linux node on Azure, which has no guest agent. A pod on the node does it", s.wipe},
 		{"userdata-scrubber audit, after", s.audit},
@@ -40,7 +39,7 @@ func (s *shoot) waiting(ctx context.Context) error {
 	if _, err := s.Start(sandbox.Command{Args: []string{"run", "--settle=2s", "--node-wipe", "--restart-poll-interval=250ms"}}); err != nil {
 		return err
 	}
-	if err := s.create(ctx, sandbox.Policy{"mode": "dry-run"}); err != nil {
+	if err := s.create(ctx, sandbox.Policy{"mode": "dry-run", "min-age": "0"}); err != nil {
 		return err
 	}
 	return s.table(ctx, record.Waiting)
@@ -54,6 +53,7 @@ func (s *shoot) dryRun(ctx context.Context) error {
 }
 
 func (s *shoot) enforce(ctx context.Context) error {
+	s.uptime = s.WatchUptime()
 	if err := s.eachPool(func(pool *sandbox.Pool) error { return pool.SetPolicy(ctx, sandbox.Policy{"mode": "enforce"}) }); err != nil {
 		return err
 	}
@@ -71,14 +71,13 @@ func (s *shoot) enforce(ctx context.Context) error {
 	return nil
 }
 
-// table waits until every machine is in one of the states, and prints the records.
+// table waits until every machine is in one of the states or held back, and prints the records.
 func (s *shoot) table(ctx context.Context, states ...record.State) error {
-	out := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	rows := "MACHINE\tSTATE\tREASON\tUSERDATA IN THE CLOUD'S API\n"
 	for _, m := range s.Machines() {
 		var r *record.Record
 		if err := sandbox.Until(ctx, func() (err error) {
-			if r, err = m.Record(ctx); err == nil && !slices.Contains(states, r.State) {
+			if r, err = m.Record(ctx); err == nil && !slices.Contains(states, r.State) && !heldBack(m, r) {
 				err = fmt.Errorf("machine %s is %s/%s: %s", m.Name, r.State, r.Reason, r.Message)
 			}
 			return err
@@ -95,10 +94,7 @@ func (s *shoot) table(ctx context.Context, states ...record.State) error {
 		}
 		rows += fmt.Sprintf("%s\t%s\t%s\t%d bytes%s\n", m.Name, r.State, r.Reason, size, caveat)
 	}
-	if _, err := out.Write([]byte(rows)); err != nil {
-		return err
-	}
-	return out.Flush()
+	return printTable(rows)
 }
 
 func (s *shoot) audit(ctx context.Context) error {
