@@ -1,7 +1,9 @@
 package install
 
 import (
+	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -25,16 +27,29 @@ func TestAlertsAndDashboardUseOnlyWhatIsServed(t *testing.T) {
 	env := newEnv(t, clusters.Single())
 	env.Must(deploytest.InstallGardenerCRDs(env.Control, deploytest.MonitoringCRDs...))
 	install(env, "--set=monitoring.serviceMonitor=true,monitoring.alerts=true,monitoring.dashboard=true,monitoring.labels.release=prometheus")
-	// A scrub and a halt, so that each metric has a series.
-	live := env.Pool(sandbox.PoolSpec{Cloud: env.GCP, Size: 1, Policy: enforce})
+	// A scrub, a halt and drift, so that each metric has a series.
+	live := env.Pool(sandbox.PoolSpec{Cloud: env.GCP, Size: 2, Policy: enforce})
 	bad := env.Pool(sandbox.PoolSpec{Cloud: env.AWS, Size: 1, Policy: enforce}).Machines()[0]
 	env.AWS.Set(bad.Name, func(s *awssim.Settings) { s.RefuseModify = -1 })
 	run := deploytest.RunController(env)
 	env.WaitForAll(live, record.Scrubbed, "")
 	env.WaitFor(bad, record.Failed, record.RestartFailed)
+	drifting := live.Machines()[0]
+	for range 2 {
+		env.Eventually(func() error {
+			if bytes.Contains(drifting.VM().UserData["startup-script"], []byte(sandbox.UserDataMarker)) {
+				return errors.New("the script is still there")
+			}
+			return nil
+		})
+		env.WaitFor(drifting, record.Scrubbed, "")
+		env.GCP.SetUserData(drifting.Name, "startup-script", drifting.UserData)
+		env.GCP.Reboot(drifting.Name)
+	}
+	env.WaitFor(drifting, record.Failed, record.Drift)
 
 	alerts, panels := alertQueries(env), dashboardQueries(env)
-	if len(alerts) < 4 || len(panels) == 0 {
+	if len(alerts) < 6 || len(panels) == 0 {
 		t.Fatalf("found %d alerts and %d panels' queries", len(alerts), len(panels))
 	}
 	for _, q := range slices.Concat(alerts, panels) {

@@ -27,7 +27,7 @@ spec:
           No machine of pool {{ "{{ $labels.pool }}" }} is restarted until `userdata-scrubber resume {{ "{{ $labels.pool }}" }}`.
           The ConfigMap userdata-scrubber in {{ .Release.Namespace }} says what went wrong.
     - alert: UserdataScrubberMachinesFailing
-      expr: sum by (namespace, pool, reason) (userdata_scrubber_machines{ {{- $here }},state="Failed"}) > 0
+      expr: sum by (namespace, pool, reason) (userdata_scrubber_machines{ {{- $here }},state="Failed",reason!="Drift"}) > 0
       for: 15m
       labels: {{ include "scrubber.alertLabels" (list . "warning") }}
       annotations:
@@ -35,6 +35,23 @@ spec:
         description: >-
           {{ "{{ $value }} machines of pool {{ $labels.pool }} fail with {{ $labels.reason }}" }}.
           `userdata-scrubber explain MACHINE` says what to do.
+    - alert: UserdataScrubberDrift
+      expr: sum by (namespace, provider) (increase(userdata_scrubber_drift_total{ {{- $here -}} }[1h])) > 0
+      labels: {{ include "scrubber.alertLabels" (list . "warning") }}
+      annotations:
+        summary: Userdata has come back on a VM that was scrubbed.
+        description: >-
+          In the last hour, something other than userdata-scrubber wrote userdata to a scrubbed {{ "{{ $labels.provider }}" }} VM.
+          The Machines' Events in {{ .Release.Namespace }} name it, and the cloud's audit log says who wrote it.
+    - alert: UserdataScrubberDriftNotScrubbed
+      expr: sum by (namespace, pool) (userdata_scrubber_machines{ {{- $here }},state="Failed",reason="Drift"}) > 0
+      for: 1m
+      labels: {{ include "scrubber.alertLabels" (list . "warning") }}
+      annotations:
+        summary: Userdata that has come back is being left in place.
+        description: >-
+          {{ "{{ $value }} machines of pool {{ $labels.pool }}" }} hold userdata again, and are not scrubbed until a person decides.
+          `userdata-scrubber explain MACHINE` says how to go on.
     {{- if gt (int .Values.replicas) 0 }}
     # Only a leader reports the gauges, so this also fires for a pod that runs but does not lead.
     - alert: UserdataScrubberDown
