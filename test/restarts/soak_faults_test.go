@@ -99,6 +99,16 @@ var soakFaults = []soakFault{
 	{name: "reboot without NotReady", odds: 20, strike: soakMisbehave(sandbox.Behavior{Seamless: true})},
 	{name: "slow boot", odds: 15, strike: soakMisbehave(sandbox.Behavior{StayDown: true})},
 
+	{name: "workload replaced", odds: 30, strike: (*soak).replaceApp},
+	{name: "single replica with nowhere to go", odds: 25, strike: (*soak).pinReplica},
+	{name: "successors do not get ready", odds: 25, strike: (*soak).stallApp},
+	{name: "load balancer", odds: 15, strike: (*soak).addBalancer},
+
+	{name: "number among a template's labels", odds: 10, strike: (*soak).spoilPool},
+	{name: "odd value in our Node annotation", odds: 20, strike: (*soak).spoilMarks},
+	{name: "empty restart in a record", odds: 20, strike: (*soak).spoilRecord},
+	{name: "ledger deleted", odds: 20, strike: (*soak).deleteLedger},
+
 	{name: "node never comes back", odds: 3, churn: true, strike: func(_ *soak, m *soakMachine) {
 		m.doomed = true
 		m.Behave(sandbox.Behavior{StayDown: true})
@@ -128,7 +138,7 @@ func (s *soak) strike() {
 	}
 	for _, fault := range soakFaults {
 		if draw -= fault.odds; draw < 0 {
-			if len(victims) > 0 && (!fault.churn || s.churningPools() < len(s.pools)/3) {
+			if len(victims) > 0 && (!fault.churn || s.oddPool == nil && s.churningPools() < len(s.pools)/3) {
 				s.struck[fault.name]++
 				fault.strike(s, victims[pick%len(victims)])
 			}

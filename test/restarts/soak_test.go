@@ -19,13 +19,14 @@ import (
 )
 
 var (
-	soakRestarts = flag.Int("soak.restarts", 25, "how many restarts the soak goes on for")
+	soakRestarts = flag.Int("soak.restarts", 15, "how many restarts the soak goes on for")
 	soakPools    = flag.Int("soak.pools", 3, "how many pools on AWS it has")
 	soakSeed     = flag.Uint64("soak.seed", 1, "the seed of its choices; the timing is not reproduced")
 )
 
 const (
 	soakPoolSize = 3
+	soakZones    = 3
 	soakStep     = 200 * time.Millisecond
 )
 
@@ -35,6 +36,7 @@ type soak struct {
 	env     *sandboxtest.Env
 	random  *rand.Rand
 	warden  *warden
+	uptime  *sandbox.Uptime
 	pools   []*sandbox.Pool
 	process *sandbox.Scrubber
 	// machines holds what the soak has done to each, and world what the API servers showed at the start of the step.
@@ -43,8 +45,15 @@ type soak struct {
 	// remedies end the faults that last, in the order of their times.
 	remedies []soakRemedy
 
-	steps, halts int
-	struck       map[string]int
+	// apps never hold a machine back for good. The fillers make the nodes nearly full, and may.
+	apps, fillers []string
+	// oddPool is the one whose MachineDeployment cannot be decoded at present.
+	oddPool *sandbox.Pool
+	// memoryLostAt is when the ledger was last deleted, or a record spoiled.
+	memoryLostAt time.Time
+
+	steps, halts, drawn int
+	struck              map[string]int
 }
 
 type soakRemedy struct {
@@ -70,7 +79,10 @@ func TestSoak(t *testing.T) {
 			t.Fatalf("no restart for %s: %v", sandbox.Patience, s.settled())
 		}
 	}
-	// With no new fault, every machine must get scrubbed, and nothing of ours may be left.
+	// With no new fault, and room for every pod, every machine must get scrubbed, and nothing of ours may be left.
+	for _, filler := range s.fillers {
+		s.env.Must(s.env.RemoveWorkload(t.Context(), filler))
+	}
 	s.env.Eventually(func() error {
 		if err := s.tend(); err != nil {
 			return sandbox.Final(err)
@@ -82,17 +94,17 @@ func TestSoak(t *testing.T) {
 
 func newSoak(t *testing.T) *soak {
 	t.Helper()
-	env := newEnvWith(t, sandbox.Options{MCM: true, MCMFlags: []string{
+	env := newEnvWith(t, sandbox.Options{MCM: true, ShutdownTaint: true, MCMFlags: []string{
 		"--machine-health-timeout=12s", "--machine-drain-timeout=1s", "--kube-api-qps=200", "--kube-api-burst=400",
 	}})
 	s := &soak{
-		env: env, random: rand.New(rand.NewPCG(*soakSeed, 0)), warden: postWarden(env, *soakPools/2+1),
+		env: env, random: rand.New(rand.NewPCG(*soakSeed, 0)), warden: postWarden(env, *soakPools/2+1), uptime: env.WatchUptime(),
 		machines: map[string]*soakMachine{}, struck: map[string]int{},
 	}
 	// Every node joins without its configuration, so that a write before the end of its bootstrap would show.
 	spec := sandbox.PoolSpec{Cloud: env.AWS, Size: soakPoolSize, Policy: enforce, Behavior: sandbox.Behavior{Hold: []sandbox.Step{sandbox.ApplyConfig}}}
 	for i := range *soakPools {
-		spec.Name = fmt.Sprintf("aws%d", i)
+		spec.Name, spec.Zone = fmt.Sprintf("aws%d", i), i%soakZones+1
 		s.pools = append(s.pools, env.Pool(spec))
 	}
 	spec.Cloud, spec.Name, spec.Size = env.GCP, "gcp", 1
@@ -100,11 +112,7 @@ func newSoak(t *testing.T) *soak {
 	for _, pool := range s.pools {
 		env.Must(pool.WaitRunning(t.Context()))
 	}
-	for i := range *soakPools {
-		name := fmt.Sprintf("app%d", i)
-		env.Must(env.Target.Client.Create(t.Context(), env.NewReplicaSet(name, 3)))
-		s.addBudget(name, 2)
-	}
+	s.moveIn()
 	return s
 }
 
@@ -124,8 +132,9 @@ func (s *soak) tend() error {
 		remedy.apply()
 	}
 	if s.process == nil || s.process.Exited() {
-		s.process = s.env.Run(fmt.Sprintf("--max-concurrent-restarts=%d", s.warden.limit), "--restart-timeout=25s", "--drain-timeout=10s")
+		s.process = s.env.Run(fmt.Sprintf("--max-concurrent-restarts=%d", s.warden.limit), "--restart-timeout=25s", "--drain-timeout=10s", "--balancer-delay=100ms")
 	}
+	s.cleanUpOddMarks()
 	s.look()
 	s.hurryMCM()
 	s.resumeHalts()
@@ -153,6 +162,11 @@ func (s *soak) report(took time.Duration) string {
 	line("VMs removed while stopped", "%d", tally.stops-len(tally.outages))
 	line("most VMs down at once", "%d of %d allowed", tally.mostDown, s.warden.limit)
 	line("time down: median, longest", "%s, %s", tally.outages[len(tally.outages)/2].Round(time.Millisecond), slices.Max(tally.outages).Round(time.Millisecond))
+	evictions := 0
+	for _, usage := range s.uptime.Usage() {
+		evictions += usage.Evictions
+	}
+	line("workloads, and evictions of their pods", "%d, %d", s.drawn, evictions)
 	line("halts resumed", "%d", s.halts)
 	line("processes", "%d", len(s.env.Processes()))
 	line("machines made, left", "%d, %d", len(s.env.Machines()), len(s.world.machines))

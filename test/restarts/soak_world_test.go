@@ -29,6 +29,9 @@ type soakMachine struct {
 	released, doomed bool
 	marks            soakMarks
 	nudgedAt         time.Time
+	// oddMarksUntil is set while our annotation on its Node, or what it protected, may be wrong.
+	oddMarksUntil time.Time
+	pin           *soakPin
 }
 
 // soakMarks are an administrator's marks on a Node.
@@ -131,9 +134,9 @@ func (s *soak) claimsScrubbed(m *soakMachine) bool {
 // check holds the invariants that the warden's gates cannot see.
 func (s *soak) check() error {
 	s.warden.checkLimit()
-	errs := []error{s.warden.err()}
+	errs := []error{s.warden.err(), s.uptime.Err()}
 	for _, m := range s.world.live {
-		errs = append(errs, s.checkMarks(m))
+		errs = append(errs, s.checkMarks(m), s.checkPin(m))
 		for _, value := range m.VM().UserData {
 			if s.claimsScrubbed(m) && (bytes.Contains(value, []byte(sandbox.UserDataMarker)) || m.replacement != "" && string(value) != m.replacement) {
 				errs = append(errs, fmt.Errorf("%s is recorded as scrubbed, but its VM holds %.40q", m.Name, value))
@@ -144,6 +147,9 @@ func (s *soak) check() error {
 }
 
 func (s *soak) checkMarks(m *soakMachine) error {
+	if !m.oddMarksUntil.IsZero() {
+		return nil
+	}
 	node, want := s.world.nodes[m.NodeName], m.marks
 	got := soakMarks{node.Spec.Unschedulable, carriesTaint(node, soakAdminKey), node.Annotations[record.ScaleDownDisabled]}
 	if hasOurTaint(node) {
@@ -165,7 +171,8 @@ func (s *soak) settled() error {
 		errs = append(errs, fmt.Errorf("%d faults have not ended, and the ledger is %+v", len(s.remedies), l))
 	}
 	for _, node := range s.world.nodes {
-		if _, marked := node.Annotations[record.MarksAnnotation]; marked || hasOurTaint(node) {
+		_, excluded := node.Labels[corev1.LabelNodeExcludeBalancers]
+		if _, marked := node.Annotations[record.MarksAnnotation]; marked || excluded || hasOurTaint(node) {
 			errs = append(errs, fmt.Errorf("node %s has our marks", node.Name))
 		}
 	}

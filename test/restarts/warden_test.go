@@ -33,6 +33,8 @@ type warden struct {
 	tenants   map[string][]types.UID
 	downSince map[string]time.Time
 	tally     wardenTally
+	// ledgerDeletedAt excuses a stop whose intent a test has just deleted.
+	ledgerDeletedAt time.Time
 }
 
 type wardenTally struct {
@@ -130,7 +132,7 @@ func (w *warden) checkCloudWrite(ctx context.Context, call sim.Call) error {
 	switch err := errors.Join(ledgerErr, podsErr); {
 	case err != nil:
 		return err
-	case l.Restarts[m.Name].StopAt.IsZero():
+	case l.Restarts[m.Name].StopAt.IsZero() && time.Since(w.ledgerDeletedAt) > 5*time.Second:
 		return fmt.Errorf("%s is being stopped with no such intent in the ledger", m.Name)
 	case !hasOurTaint(node):
 		return fmt.Errorf("%s is being stopped, but its Node is open to pods", m.Name)
@@ -145,7 +147,10 @@ func (w *warden) podsOn(ctx context.Context, node string) ([]types.UID, error) {
 	err := w.env.Target.Client.List(ctx, &pods, client.InNamespace(w.env.Namespace), client.MatchingFields{"spec.nodeName": node})
 	var uids []types.UID
 	for _, pod := range pods.Items {
-		uids = append(uids, pod.UID)
+		// A pod that tolerates every taint may stay, as long as its workload has another.
+		if !slices.ContainsFunc(pod.Spec.Tolerations, func(t corev1.Toleration) bool { return t.Key == "" }) {
+			uids = append(uids, pod.UID)
+		}
 	}
 	return uids, err
 }
