@@ -55,9 +55,18 @@ func TestRunbookEndsARestartWithoutTheBinary(t *testing.T) {
 			if earlier != "" {
 				env.Must(m.UpdateNode(ctx, func(node *corev1.Node) {
 					metav1.SetMetaDataAnnotation(&node.ObjectMeta, record.ScaleDownDisabled, earlier)
+					metav1.SetMetaDataLabel(&node.ObjectMeta, corev1.LabelNodeExcludeBalancers, earlier)
 				}))
 			}
-			before, run := env.Node(m), env.Run()
+			// A controller that cannot tell whether there are load balancers takes the node out of them.
+			env.TargetProxy.Gate().Intercept(func(call sim.Call) (fault sim.Fault) {
+				if call.Op == "list services" {
+					fault.Fail = sim.Deny
+				}
+				return fault
+			})
+			const shortDelay = "--balancer-delay=1ms"
+			before, run := env.Node(m), env.Run(shortDelay)
 			// The write is refused, which halts the pool, and the process dies before it has started the VM.
 			env.AWS.Set(m.Name, func(s *awssim.Settings) { s.RefuseModify = 1 })
 			remove := env.AWS.Gate().Intercept(func(call sim.Call) sim.Fault {
@@ -69,7 +78,7 @@ func TestRunbookEndsARestartWithoutTheBinary(t *testing.T) {
 			optIn(env, m)
 			env.Wait(run)
 			remove()
-			if l := readLedger(env); m.VM().Power != cloud.Stopped || len(l.Halts) != 1 {
+			if l := readLedger(env); m.VM().Power != cloud.Stopped || len(l.Halts) != 1 || env.Node(m).Labels[corev1.LabelNodeExcludeBalancers] != "true" {
 				t.Fatalf("the VM is %s, and the ledger is %+v", m.VM().Power, l)
 			}
 
@@ -87,7 +96,11 @@ func TestRunbookEndsARestartWithoutTheBinary(t *testing.T) {
 			}
 			env.Must(errors.Join(nodeAsItWas(ctx, m, before), ledgerEmpty(ctx, env)))
 
-			env.Run()
+			if got := env.Node(m).Labels[corev1.LabelNodeExcludeBalancers]; got != earlier {
+				t.Errorf("the balancers' label is %q, and was %q", got, earlier)
+			}
+
+			env.Run(shortDelay)
 			env.Eventually(func() error { return errors.Join(scrubbedAfter(ctx, m, 2), nodeAsItWas(ctx, m, before)) })
 		})
 	}

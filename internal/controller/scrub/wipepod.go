@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/userdata-scrubber/userdata-scrubber/internal/wipe"
 )
@@ -28,7 +29,7 @@ type wipeFailure string
 
 func (f wipeFailure) Error() string { return string(f) }
 
-// wipePods returns the DaemonSet, and the pods on the node that have its labels.
+// wipePods returns the DaemonSet, and the pods with its labels that are on the node or meant for it.
 func (c *Controller) wipePods(ctx context.Context, node string) (metav1.Object, []corev1.Pod, error) {
 	daemonSets := c.source.Target.Metadata.Resource(appsv1.SchemeGroupVersion.WithResource("daemonsets"))
 	set, err := daemonSets.Namespace(metav1.NamespaceSystem).Get(ctx, wipeDaemonSet, metav1.GetOptions{})
@@ -39,8 +40,20 @@ func (c *Controller) wipePods(ctx context.Context, node string) (metav1.Object, 
 	if err != nil {
 		return nil, nil, err
 	}
-	pods, err := c.source.Target.Core.Pods(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{LabelSelector: wipePodLabels, FieldSelector: "spec.nodeName=" + node})
-	return set, pods.Items, err
+	pods, err := c.source.Target.Core.Pods(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{LabelSelector: wipePodLabels})
+	return set, slices.DeleteFunc(pods.Items, func(pod corev1.Pod) bool { return nodeOf(&pod) != node }), err
+}
+
+// nodeOf also knows the node of a pod that is not scheduled, which the DaemonSet controller names in its affinity.
+func nodeOf(pod *corev1.Pod) string {
+	if affinity := pod.Spec.Affinity; pod.Spec.NodeName == "" && affinity != nil && affinity.NodeAffinity != nil {
+		for _, term := range ptr.Deref(affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution, corev1.NodeSelector{}).NodeSelectorTerms {
+			if len(term.MatchFields) == 1 && len(term.MatchFields[0].Values) == 1 {
+				return term.MatchFields[0].Values[0]
+			}
+		}
+	}
+	return pod.Spec.NodeName
 }
 
 // readVerdict reports whether the DaemonSet's pod on the node has confirmed the wipe. Once overdue, no verdict is a failure.
