@@ -4,9 +4,13 @@ import (
 	"context"
 	"errors"
 	"os"
+	"runtime"
+	"runtime/debug"
+	"time"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
@@ -39,7 +43,13 @@ func run(ctx context.Context, f *cliflags.Run, shared *sharedFlags) error {
 	if err := f.Validate(); err != nil {
 		return err
 	}
-	tuneRuntime()
+	// The controller waits far more than it computes. More threads only cost memory, and CPU to wake them.
+	if os.Getenv("GOMAXPROCS") == "" {
+		runtime.GOMAXPROCS(1)
+	}
+	runtime.MemProfileRate = 0 // no profile is served
+	// Left alone, Go keeps room for twice the live heap, however slowly that fills. A seed runs hundreds of idle copies.
+	go wait.Until(debug.FreeOSMemory, 20*time.Second, ctx.Done())
 	f.Options.Metrics = controller.NewMetrics()
 	f.Options.Self = types.NamespacedName{Namespace: os.Getenv("POD_NAMESPACE"), Name: os.Getenv("POD_NAME")}
 	source, err := shared.source(f.Options.Metrics.ObserveCall)

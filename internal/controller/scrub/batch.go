@@ -18,27 +18,24 @@ const (
 	batchSize = 100
 	// The next batch begins when fewer than minInFlight machines are left of the earlier ones.
 	minInFlight = 8
-	// A batch that is not full waits in steps of gatherStep, up to gatherSteps, for the machines in the queue.
-	gatherStep, gatherSteps = 10 * time.Millisecond, 200
+	// tick is how often an account with work looks for a batch. Machines often become due together, so a
+	// batch that is not full also waits, for up to gatherTicks, while the queue holds further ones.
+	tick, gatherTicks = 20 * time.Millisecond, 100
 	// A write is read back after as long again as it has been under way, within these bounds.
 	minReadBack, maxReadBack = 500 * time.Millisecond, 4 * time.Second
 )
 
 // account holds the machines of one set of credentials that wait to be read. A slow account delays only those.
 type account struct {
-	// due machines go in the next batches.
-	due       []*view.Machine
-	gathering bool
-	inFlight  int
-	// written counts the machines that wait to be read back, and open is the group that further ones join.
-	written int
-	open    *readBack
+	// due machines go in the next batches. Written ones join them in groups, once the whole group is ready.
+	due              []*view.Machine
+	written          []readBack
+	inFlight, waited int
 }
 
-// readBack is a group of written machines, which become due once the last of them may show its write.
 type readBack struct {
-	machines []*view.Machine
-	at       time.Time
+	machine *view.Machine
+	readyAt time.Time
 }
 
 // schedule has a machine's VM read.
@@ -55,7 +52,6 @@ func (c *Controller) schedule(client cloud.Client, m *view.Machine) {
 		} else {
 			a.due = append(a.due, m)
 		}
-		c.dispatch(client)
 	})
 }
 
@@ -64,28 +60,8 @@ func (c *Controller) readBackSoon(client cloud.Client, m *view.Machine, sentAt t
 	c.update(m, func(s *state) {
 		s.stage, s.postponed = scheduled, false
 		a, now := c.account(client), c.source.Clock.Now()
-		if a.written++; a.open == nil || len(a.open.machines) == batchSize {
-			a.open = &readBack{}
-			go c.awaitReadBack(client, a, a.open)
-		}
-		a.open.machines = append(a.open.machines, m)
-		if at := now.Add(min(max(now.Sub(sentAt), minReadBack), maxReadBack)); at.After(a.open.at) {
-			a.open.at = at
-		}
+		a.written = append(a.written, readBack{m, now.Add(min(max(now.Sub(sentAt), minReadBack), maxReadBack))})
 	})
-}
-
-func (c *Controller) awaitReadBack(client cloud.Client, a *account, group *readBack) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for c.source.Clock.Now().Before(group.at) {
-		c.sleep(group.at.Sub(c.source.Clock.Now()))
-	}
-	if a.open == group {
-		a.open = nil
-	}
-	a.due, a.written = append(group.machines, a.due...), a.written-len(group.machines)
-	c.dispatch(client)
 }
 
 // Reading reports whether any VM is being read.
@@ -95,51 +71,51 @@ func (c *Controller) Reading() bool {
 	return len(c.accounts) > 0
 }
 
-// sleep, account and dispatch need c.mu. sleep lets go of it meanwhile.
-func (c *Controller) sleep(d time.Duration) {
-	c.mu.Unlock()
-	defer c.mu.Lock()
-	c.source.Clock.Sleep(d)
-}
-
+// account needs c.mu.
 func (c *Controller) account(client cloud.Client) *account {
 	if c.accounts[client] == nil {
 		c.accounts[client] = &account{}
+		go func() {
+			for more := true; more; more = c.dispatch(client) {
+				c.source.Clock.Sleep(tick)
+			}
+		}()
 	}
 	return c.accounts[client]
 }
 
-func (c *Controller) dispatch(client cloud.Client) {
-	switch a := c.accounts[client]; {
-	case a.inFlight+len(a.due)+a.written == 0:
-		delete(c.accounts, client)
-	case a.inFlight < minInFlight && len(a.due) > 0 && !a.gathering:
-		a.gathering = true
-		go func() { c.readBatch(client, c.gather(a)) }()
-	}
-}
-
-// gather takes the next batch. Machines often become due together, and the first must not go ahead alone.
-func (c *Controller) gather(a *account) []*view.Machine {
+// dispatch begins a batch if it is time for one. It drops an account that has no more work, and then returns false.
+func (c *Controller) dispatch(client cloud.Client) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for step := 0; len(a.due) < batchSize && step < gatherSteps && (step == 0 || c.Queue.Len() > 0); step++ {
-		c.sleep(gatherStep)
+	a, now := c.accounts[client], c.source.Clock.Now()
+	if group := a.written[:min(len(a.written), batchSize)]; !slices.ContainsFunc(group, func(r readBack) bool { return r.readyAt.After(now) }) {
+		for _, r := range group {
+			a.due = slices.Insert(a.due, 0, r.machine)
+		}
+		a.written = slices.Delete(a.written, 0, len(group))
 	}
-	size := len(a.due)
-	if size > batchSize {
-		size = min(size/2, batchSize) // leaves no handful over, which would be read one by one
+	switch size := len(a.due); {
+	case a.inFlight+size+len(a.written) == 0:
+		delete(c.accounts, client)
+		return false
+	case a.inFlight >= minInFlight || size == 0:
+	case size < batchSize && c.Queue.Len() > 0 && a.waited < gatherTicks:
+		a.waited++
+	default:
+		if size > batchSize {
+			size = min(size/2, batchSize) // leaves no handful over, which would be read one by one
+		}
+		go c.readBatch(client, slices.Clone(a.due[:size]))
+		a.due, a.inFlight, a.waited = slices.Delete(a.due, 0, size), a.inFlight+size, 0
 	}
-	batch := slices.Clone(a.due[:size])
-	a.due, a.inFlight, a.gathering = slices.Delete(a.due, 0, len(batch)), a.inFlight+len(batch), false
-	return batch
+	return true
 }
 
 func (c *Controller) done(client cloud.Client) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.accounts[client].inFlight--
-	c.dispatch(client)
 }
 
 // job is a machine on its way through a batch.

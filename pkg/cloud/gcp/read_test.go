@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -139,8 +140,11 @@ func TestThrottling(t *testing.T) {
 // readAll returns each ref's error, and checks that it is reported just once.
 func (f *fixture) readAll(refs []cloud.Ref) map[int]error {
 	f.t.Helper()
+	var mu sync.Mutex
 	results := map[int]error{}
 	f.client.ReadAll(f.t.Context(), refs, func(i int, found cloud.Instance, err error) {
+		mu.Lock()
+		defer mu.Unlock()
 		if _, twice := results[i]; twice || err == nil && string(found.VM().Slots[0].Value) != payload {
 			f.t.Errorf("ref %d: reported before: %t, with %v", i, twice, found)
 		}
