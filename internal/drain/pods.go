@@ -10,6 +10,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/userdata-scrubber/userdata-scrubber/internal/record"
 )
@@ -45,6 +46,21 @@ func movable(pod *corev1.Pod) bool {
 	_, static := pod.Annotations[corev1.MirrorPodAnnotationKey]
 	owner := metav1.GetControllerOfNoCopy(pod)
 	return !static && !finished(pod) && (owner == nil || owner.Kind != "DaemonSet" && owner.Kind != "Node")
+}
+
+// notePin restates a nodeName in the pod's template, which only its managed fields show, in the scheduler's terms:
+// no taint keeps its successor off the node, and no other node takes it.
+func notePin(pod *corev1.Pod) {
+	if slices.ContainsFunc(pod.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool {
+		return entry.Manager == "kube-controller-manager" && entry.FieldsV1 != nil && strings.Contains(entry.FieldsV1.GetRawString(), `"f:nodeName"`)
+	}) {
+		only := corev1.NodeSelectorRequirement{Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpIn, Values: []string{pod.Spec.NodeName}}
+		pod.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
+		pod.Spec.Affinity = ptr.To(ptr.Deref(pod.Spec.Affinity, corev1.Affinity{}))
+		pod.Spec.Affinity.NodeAffinity = &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{
+			NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchFields: []corev1.NodeSelectorRequirement{only}}},
+		}}
+	}
 }
 
 // blocker says why the pod must not be disrupted, whatever the budgets allow.

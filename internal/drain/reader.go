@@ -103,6 +103,7 @@ func (r *Reader) keep(query podQuery, items []corev1.Pod) (pods []*corev1.Pod) {
 		maps.DeleteFunc(r.pods, func(kept podQuery, _ []*corev1.Pod) bool { return kept.node != "" })
 	}
 	for i := range items {
+		notePin(&items[i])
 		items[i].ManagedFields = nil
 		pods = append(pods, &items[i])
 	}

@@ -56,6 +56,18 @@ func TestPodsThatTolerateEveryTaintAndFitNowhereElseStayThroughTheStop(t *testin
 	s.expectEvictions(nil)
 }
 
+// No cordon keeps such a pod off, since it never meets the scheduler.
+func TestAPodWhoseTemplateNamesTheNodeStaysThroughTheStop(t *testing.T) {
+	s := newShoot(t, 2)
+	m := s.nodes[0]
+	s.deploy(sandbox.Workload{Name: "named", Replicas: 1, Edits: []sandbox.PodEdit{func(pod *corev1.PodTemplateSpec) { pod.Spec.NodeName = m.NodeName }}})
+	s.set(enforce, m)
+	s.Must(says("explain", s.output("explain", m.Name), s.podOf("named", m).Name))
+	s.run()
+	s.awaitScrubbed(m)
+	s.expectEvictions(nil)
+}
+
 // A pod that stays loses its readiness with the stop, and gets it back only some time after the node.
 func TestTheNextNodeWaitsForAPodThatStayed(t *testing.T) {
 	s := newShoot(t, 2)
