@@ -43,7 +43,7 @@ func TestCredentialForms(t *testing.T) {
 			_, err := c.Read(t.Context(), f.ref)
 			wantKind(t, err, tc.want)
 			for key, value := range tc.secrets {
-				if shown := fmt.Sprint(err, c.(*client).credentials.account); strings.Contains(shown, string(value)) {
+				if shown := fmt.Sprint(err, c.credentials.account); strings.Contains(shown, string(value)) {
 					t.Errorf("%q holds the value of %s", shown, key)
 				}
 			}
