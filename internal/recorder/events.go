@@ -52,7 +52,8 @@ func (r *Recorder) create(ctx context.Context, in *cluster.Client, about corev1.
 	if outcome.State == record.Failed || outcome.Reason == record.DrainBlocked || outcome.Reason == record.Drift {
 		event.Type = corev1.EventTypeWarning
 	}
-	if _, err := in.Core.Events(event.Namespace).Create(ctx, event, metav1.CreateOptions{}); err != nil {
+	// The typed client would also decode the reply.
+	if err := in.Core.RESTClient().Post().Namespace(event.Namespace).Resource("events").Body(event).Do(ctx).Error(); err != nil {
 		// The record is what counts, and is not written twice for the sake of an Event.
 		log.FromContext(ctx).Info("Could not create the Event", "kind", about.Kind, "cause", err.Error())
 	}

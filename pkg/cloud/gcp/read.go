@@ -7,9 +7,9 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	"google.golang.org/api/compute/v1"
 
 	"github.com/userdata-scrubber/userdata-scrubber/pkg/cloud"
@@ -90,14 +90,16 @@ type wanted struct {
 
 // readMany has each zone listed. A VM that the list has not shown gets its error, or else a Read of its own.
 func (c *client) readMany(ctx context.Context, refs []cloud.Ref, each func(int, cloud.Instance, error), list func(*zone) error) {
-	// Go blocks at the limit, so a page is fetched only when the one before has been handed out.
-	var group errgroup.Group
-	group.SetLimit(cloud.Parallelism)
-	handOut := func(i int, read func() (cloud.Instance, error)) {
-		group.Go(func() error {
-			found, err := read()
-			each(i, found, err)
-			return nil
+	// A send waits for a free worker, so a page is fetched only when the one before has been handed out.
+	work := make(chan func())
+	var workers sync.WaitGroup
+	defer workers.Wait()
+	defer close(work)
+	for range min(len(refs), cloud.Parallelism) {
+		workers.Go(func() {
+			for do := range work {
+				do()
+			}
 		})
 	}
 	zones := map[string][]wanted{}
@@ -111,19 +113,20 @@ func (c *client) readMany(ctx context.Context, refs []cloud.Ref, each func(int, 
 	for name, all := range zones {
 		slices.SortFunc(all, func(a, b wanted) int { return strings.Compare(a.name, b.name) })
 		z := &zone{name: name, wanted: all, found: func(w wanted, described *compute.Instance) {
-			handOut(w.index, func() (cloud.Instance, error) { return c.instance(w.target, described, len(all) >= minListed) })
+			found, err := c.instance(w.target, described, len(all) >= minListed)
+			work <- func() { each(w.index, found, err) }
 		}}
 		err := list(z)
 		for _, w := range z.wanted {
-			handOut(w.index, func() (cloud.Instance, error) {
-				if err != nil {
-					return nil, err
+			work <- func() {
+				found, err := cloud.Instance(nil), err
+				if err == nil {
+					found, err = c.Read(ctx, refs[w.index])
 				}
-				return c.Read(ctx, refs[w.index])
-			})
+				each(w.index, found, err)
+			}
 		}
 	}
-	_ = group.Wait() // no goroutine fails
 }
 
 // list finds the wanted VMs whose names match the pattern, and crosses them off. It asks for each page through try.
