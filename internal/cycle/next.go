@@ -69,7 +69,7 @@ func (t *transition) followVM() Effect {
 		}
 		return t.enter(record.Undo)
 	case t.Step == record.WaitForNode:
-	case power == cloud.Running && (relaunched || t.Step == record.Start && t.newBoot(t.seen.Node.BootID)):
+	case power == cloud.Running && (relaunched || t.Step == record.Start && t.NewBoot(t.seen.Node.BootID)):
 		return t.enter(record.WaitForNode)
 	case power == cloud.Pending && relaunched:
 		return t.enter(record.Start)
@@ -86,7 +86,7 @@ func (t *transition) step() Effect {
 		return t.callOff(abandoned(ErrUnlisted.Error()))
 	case t.Doing == Save:
 		t.Unsaved = t.Unsaved || t.seen.Err != nil
-	case t.Doing == ReadNode && t.MaybeDown() && t.newBoot(t.seen.BootID):
+	case t.Doing == ReadNode && t.MaybeDown() && t.NewBoot(t.seen.BootID):
 		// The stored state is old: the VM has run since, so this stop is someone else's.
 		return t.enter(record.WaitForNode)
 	case t.Doing == ReadNode && t.MaybeDown():
@@ -346,7 +346,7 @@ func (t *transition) waitForNode() Effect {
 	case ReadBack:
 		return t.judgeWrite()
 	}
-	t.Booted = t.Booted || t.newBoot(seen.BootID)
+	t.Booted = t.Booted || t.NewBoot(seen.BootID)
 	switch power := t.Status.Power; {
 	case !t.Booted && (power == cloud.Stopped || power == cloud.Stopping):
 		return t.enter(record.Start) // an accepted start can fall back to stopped

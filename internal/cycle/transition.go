@@ -47,8 +47,6 @@ func (t *transition) drainTimedOut() bool {
 	return t.since(began) > t.DrainTimeout && t.since(t.Since.Adopted) > adoptionGrace
 }
 
-func (t *transition) newBoot(bootID string) bool { return t.Restart.NewBoot(bootID) }
-
 func (t *transition) sendStart() Effect {
 	if t.since(t.Since.Started) < t.startInterval() {
 		return t.wait(t.Detail)

@@ -66,12 +66,12 @@ func TestASingleReplicaMustFitElsewhere(t *testing.T) {
 		"a cordon":   {func(w *world) { w.app("db", "a"); w.down = []string{"b"}; w.nodes[2].Spec.Unschedulable = true }, "no room: node c, which comes closest, has the taint node.kubernetes.io/unschedulable"},
 		"nodes down": {func(w *world) { w.app("db", "a"); w.down, w.Others = []string{"b"}, []record.Restart{{Node: "c"}} }, "no room: is not Ready, or is being restarted"},
 
-		"a volume in its zone":     {func(w *world) { w.app("db", "a", w.volume("data", zone, "a")) }, "no room: cannot reach its volume pv-data"},
-		"two nodes in that zone":   {func(w *world) { w.app("db", "a", w.volume("data", zone, "a")); w.nodes[2].Labels[zone] = "a" }, ""},
-		"a volume on its node":     {func(w *world) { w.app("db", "a", w.volume("data", host, "a")); w.nodes[2].Labels[zone] = "a" }, "no room: pv-data"},
-		"a volume of unknown zone": {func(w *world) { w.app("db", "a", w.volume("data", zone, "b")); w.blind = true }, "no room: its volumes may not be read"},
+		"a volume in its zone":     {func(w *world) { w.app("db", "a", w.volume(zone, "a")) }, "no room: cannot reach its volume pv-data"},
+		"two nodes in that zone":   {func(w *world) { w.app("db", "a", w.volume(zone, "a")); w.nodes[2].Labels[zone] = "a" }, ""},
+		"a volume on its node":     {func(w *world) { w.app("db", "a", w.volume(host, "a")); w.nodes[2].Labels[zone] = "a" }, "no room: pv-data"},
+		"a volume of unknown zone": {func(w *world) { w.app("db", "a", w.volume(zone, "b")); w.blind = true }, "no room: its volumes may not be read"},
 		"a volume from before CSI": {func(w *world) {
-			w.app("db", "a", w.volume("data", zone, "a"))
+			w.app("db", "a", w.volume(zone, "a"))
 			w.volumes["data"] = &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{zone: "a__d"}}}
 		}, "no room: cannot reach its volume"},
 

@@ -250,7 +250,10 @@ func (r *Reader) Volume(namespace, name string) (volume *corev1.PersistentVolume
 // Nodes yields what the scheduler goes by of each Node. A page is read when the loop gets to it.
 func (r *Reader) Nodes() iter.Seq[*corev1.Node] {
 	return func(yield func(*corev1.Node) bool) {
-		for i := 0; (i < len(r.nodes) || r.readNodes()) && yield(r.nodes[i]); i++ {
+		for i := 0; i < len(r.nodes) || r.readNodes(); i++ {
+			if !yield(r.nodes[i]) {
+				return
+			}
 		}
 	}
 }

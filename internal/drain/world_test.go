@@ -128,7 +128,8 @@ func (w *world) fill(b, c int) {
 	w.app("filler-c", "c", cpu(4-c))
 }
 
-func (w *world) volume(claim, key, value string) edit {
+func (w *world) volume(key, value string) edit {
+	const claim = "data"
 	w.volumes[claim] = &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "pv-" + claim}, Spec: corev1.PersistentVolumeSpec{
 		NodeAffinity: &corev1.VolumeNodeAffinity{Required: nodesWith(key, value)},
 	}}

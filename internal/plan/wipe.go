@@ -46,7 +46,7 @@ func (in Input) ReportLive(p Plan, outcome record.Outcome) Plan {
 // nodeWipe holds a wipe back under anyone's pause, since an uninstall relies on its pause to leave no label behind.
 func (in Input) nodeWipe(p Plan) Plan {
 	if verdict := notPaused(in); verdict.Result == record.Fail {
-		verdict.Outcome.Message += " The node wipe waits too."
+		verdict.Message += " The node wipe waits too."
 		return in.ReportLive(p, verdict.Outcome)
 	}
 	return p

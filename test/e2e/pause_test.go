@@ -10,14 +10,13 @@ import (
 	"github.com/userdata-scrubber/userdata-scrubber/test/sim/gcpsim"
 )
 
-// succeed runs a command that must exit with 0, and returns its output.
-func succeed(env *sandboxtest.Env, args ...string) string {
+// succeed runs a command that must exit with 0.
+func succeed(env *sandboxtest.Env, args ...string) {
 	env.T.Helper()
 	result := env.Exec(args...)
 	if result.Code != 0 {
 		env.T.Fatalf("%v: %+v", args, result)
 	}
-	return result.Stdout
 }
 
 func TestOperatorsPauseStopsLiveChangesAndGardenersDoesNot(t *testing.T) {

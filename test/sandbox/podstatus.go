@@ -14,7 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// Never, as a PodBehavior's time, holds the pods until the behaviour is replaced.
+// Never is a PodBehavior's time that holds the pods until the behaviour is replaced.
 const Never = 1000 * time.Hour
 
 // PodBehavior is how a workload's pods depart from ones that start and end at once.

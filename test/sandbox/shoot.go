@@ -44,7 +44,7 @@ func SystemWorkloads(zones int, start time.Duration) []Workload {
 	}
 }
 
-// UserWorkloads, with the SystemWorkloads, request about three quarters of the nodes' CPU. Their slowest pods take that long to start or to end.
+// UserWorkloads and the SystemWorkloads together request about three quarters of the nodes' CPU. Their slowest pods take that long to start or to end.
 func UserWorkloads(zones, nodes int, slow time.Duration) []Workload {
 	var volumes []int
 	for zone := range zones {

@@ -35,7 +35,7 @@ func (r Report) Text(width int, now time.Time) string {
 		total.Machines, total.Scrubbed = total.Machines+n.Machines, total.Scrubbed+n.Scrubbed
 	}
 	if len(r.Namespaces) != 1 {
-		fmt.Fprintf(p, "%d namespaces: %s\n", len(r.Namespaces), total.words(""))
+		fmt.Fprintf(&p.Builder, "%d namespaces: %s\n", len(r.Namespaces), total.words(""))
 	}
 	for _, n := range slices.SortedStableFunc(slices.Values(r.Namespaces), func(a, b Namespace) int { return b.urgency() - a.urgency() }) {
 		p.namespace(n)
