@@ -12,11 +12,11 @@ import (
 	"time"
 )
 
-var codeForm = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9._]{0,79}$`)
+var codeForm = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9._]*$`)
 
 // Code returns a cloud's error code if it has the form of one, and so cannot be a quote of the request.
 func Code(code string) string {
-	if codeForm.MatchString(code) {
+	if len(code) <= 80 && codeForm.MatchString(code) {
 		return code
 	}
 	return "UnknownError"

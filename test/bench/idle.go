@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -49,17 +50,18 @@ func (w *world) idleShoot(ctx context.Context) (err error) {
 	m = shoot.meter()
 	m.follow(run.Process)
 	m.countLease = true
-	var steps, sumKiB int
-	for ; steps == 0 || time.Since(m.began) < w.idleTime; steps++ {
-		err := errors.Join(fetch(run.MetricsURL), fetch(run.ProbeURL+"/readyz"), shoot.machines[steps%idleMachines].Heartbeat(ctx))
+	var privateKiB []int
+	for step := 0; step == 0 || time.Since(m.began) < w.idleTime; step++ {
+		err := errors.Join(fetch(run.MetricsURL), fetch(run.ProbeURL+"/readyz"), shoot.machines[step%idleMachines].Heartbeat(ctx))
 		if err != nil || !cloud.Sleep(ctx, idleStep) {
 			return errors.Join(err, ctx.Err())
 		}
 		m.sample()
-		sumKiB += m.privateKiB
+		privateKiB = append(privateKiB, m.privateKiB)
 	}
-	m.print("idle", idleMachines, fmt.Sprintf("%.1f requests a minute, %.1f MiB of private memory on average",
-		float64(len(m.requests()))/time.Since(m.began).Minutes(), float64(sumKiB/steps)/1024))
+	slices.Sort(privateKiB)
+	m.print("idle", idleMachines, fmt.Sprintf("%.1f requests a minute, a median of %.1f MiB of private memory",
+		float64(len(m.requests()))/time.Since(m.began).Minutes(), float64(privateKiB[len(privateKiB)/2])/1024))
 	return nil
 }
 

@@ -18,10 +18,10 @@ const (
 )
 
 var (
-	machineIDPattern = regexp.MustCompile(`^(?i:azure):///([A-Za-z0-9 ]{1,64})/([A-Za-z0-9][\w.-]{0,63})$`)
+	machineIDPattern = regexp.MustCompile(`^(?i:azure):///([A-Za-z0-9 ]+)/([A-Za-z0-9][\w.-]*)$`)
 	nodeIDPattern    = regexp.MustCompile(`(?i)^azure:///subscriptions/[^/]+/resourceGroups/([^/]+)/providers/Microsoft\.Compute/virtualMachines/([^/]+)$`)
 	// groupPattern is Azure's rule, which also keeps a name from changing a URL's path.
-	groupPattern = regexp.MustCompile(`^[\pL\pN_().-]{0,89}[\pL\pN_()-]$`)
+	groupPattern = regexp.MustCompile(`^[\pL\pN_().-]*[\pL\pN_()-]$`)
 )
 
 // target is where a Machine's VM is, and the tags that it must have.
@@ -33,7 +33,7 @@ type target struct {
 
 func parseRef(ref cloud.Ref) (target, error) {
 	id := machineIDPattern.FindStringSubmatch(ref.ProviderID)
-	if id == nil {
+	if id == nil || max(len(id[1]), len(id[2])) > 64 {
 		return target{}, cloud.Errorf(cloud.InvalidClass, "the provider ID %.100q is not of the form azure:///LOCATION/NAME", ref.ProviderID)
 	}
 	var spec struct {
@@ -65,7 +65,7 @@ func parseRef(ref cloud.Ref) (target, error) {
 	switch _, known := clouds[t.cloud]; {
 	case !known:
 		return target{}, cloud.Errorf(cloud.InvalidClass, "the class's cloudConfiguration.name %.40q is not AzurePublic, AzureChina or AzureGovernment", spec.CloudConfiguration.Name)
-	case !groupPattern.MatchString(t.group):
+	case !groupPattern.MatchString(t.group), len([]rune(t.group)) > 90:
 		return target{}, cloud.Errorf(cloud.InvalidClass, "the class's resourceGroup %.100q is not the name of a resource group", t.group)
 	case !namesCluster:
 		return target{}, cloud.Errorf(cloud.InvalidClass, "the class has no tag %s*, so nothing proves that a VM is this cluster's", clusterTagPrefix)
