@@ -25,8 +25,8 @@ type options struct {
 	timeout, idleTime time.Duration
 	operationTime     time.Duration
 
-	rounds              int
-	bootTime, startTime time.Duration
+	rounds, nodesPerZone int
+	bootTime, startTime  time.Duration
 }
 
 func main() {
@@ -43,6 +43,7 @@ func main() {
 	pflag.DurationVar(&o.idleTime, "idle-time", 3*time.Minute, "how long the scenario idle watches")
 	pflag.DurationVar(&o.operationTime, "operation-time", 20*time.Millisecond, "how long a write takes on GCP")
 	pflag.IntVar(&o.rounds, "rounds", 3, "placements of the pods in the scenario workloads")
+	pflag.IntVar(&o.nodesPerZone, "nodes-per-zone", 2, "nodes in each of its three zones")
 	pflag.DurationVar(&o.bootTime, "boot-time", 10*time.Second, "how long a VM is down in the scenario workloads")
 	pflag.DurationVar(&o.startTime, "start-time", 10*time.Second, "how long its slowest pods take to get ready")
 	pflag.Parse()
@@ -60,8 +61,8 @@ func (o options) run() error {
 			return fmt.Errorf("--scenarios: %q is not one of %s", name, strings.Join(allScenarios(), ", "))
 		}
 	}
-	if len(o.sizes) == 0 || slices.Min(o.sizes) < 2 || o.samples < 1 {
-		return errors.New("--sizes must be 2 or more, and --samples 1 or more")
+	if len(o.sizes) == 0 || slices.Min(o.sizes) < 2 || o.samples < 1 || o.nodesPerZone < 1 {
+		return errors.New("--sizes must be 2 or more, and --samples and --nodes-per-zone 1 or more")
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()

@@ -21,7 +21,7 @@ import (
 const workloadsScenario = "workloads"
 
 const (
-	shootZones, nodesPerZone = 3, 2
+	shootZones = 3
 	// giveUpAfter is how long either side may go without finishing a machine.
 	giveUpAfter = 2 * time.Minute
 )
@@ -42,7 +42,7 @@ func (o options) compareWithDrainLoop(ctx context.Context) error {
 		return err
 	}
 	defer clusters.Close()
-	fmt.Printf("\n%d nodes in %d zones; a VM is down for %s, and the slowest pods take %s to get ready\n\n", shootZones*nodesPerZone, shootZones, o.bootTime, o.startTime)
+	fmt.Printf("\n%d nodes in %d zones; a VM is down for %s, and the slowest pods take %s to get ready\n\n", shootZones*o.nodesPerZone, shootZones, o.bootTime, o.startTime)
 	fmt.Println("| Round | Restarted by | No ready replica: of several | Of one | Evictions | Machines done | Time |\n|--:|---|--:|--:|--:|--:|--:|")
 	for round := 1; round <= o.rounds; round++ {
 		if err := o.compareOnce(ctx, clusters, round); err != nil {
@@ -89,12 +89,12 @@ func (o options) compareOnce(ctx context.Context, clusters *sandbox.Clusters, ro
 }
 
 func (o options) shootWorkloads() []sandbox.Workload {
-	return slices.Concat(sandbox.SystemWorkloads(shootZones, o.startTime/4), sandbox.UserWorkloads(shootZones, shootZones*nodesPerZone, o.startTime))
+	return slices.Concat(sandbox.SystemWorkloads(shootZones, o.startTime/4), sandbox.UserWorkloads(shootZones, shootZones*o.nodesPerZone, o.startTime))
 }
 
 // moveIn makes the shoot, with each Deployment's pods on the same nodes as in the model, unless it is the model.
 func (o options) moveIn(ctx context.Context, env, model *sandbox.Env) error {
-	if _, err := env.AddZones(ctx, sandbox.PoolSpec{Cloud: env.AWS, Size: nodesPerZone, Policy: sandbox.Policy{"mode": "enforce"}}, shootZones); err != nil {
+	if _, err := env.AddZones(ctx, sandbox.PoolSpec{Cloud: env.AWS, Size: o.nodesPerZone, Policy: sandbox.Policy{"mode": "enforce"}}, shootZones); err != nil {
 		return err
 	}
 	var placed, scheduled []sandbox.Workload
