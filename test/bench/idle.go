@@ -52,7 +52,9 @@ func (w *world) idleShoot(ctx context.Context) (err error) {
 	m.countLease = true
 	var privateKiB []int
 	for step := 0; step == 0 || time.Since(m.began) < w.idleTime; step++ {
-		err := errors.Join(fetch(run.MetricsURL), fetch(run.ProbeURL+"/readyz"), shoot.machines[step%idleMachines].Heartbeat(ctx))
+		_, metricsErr := fetch(run.MetricsURL)
+		_, probeErr := fetch(run.ProbeURL + "/readyz")
+		err := errors.Join(metricsErr, probeErr, shoot.machines[step%idleMachines].Heartbeat(ctx))
 		if err != nil || !cloud.Sleep(ctx, idleStep) {
 			return errors.Join(err, ctx.Err())
 		}
@@ -65,11 +67,11 @@ func (w *world) idleShoot(ctx context.Context) (err error) {
 	return nil
 }
 
-func fetch(url string) error {
+func fetch(url string) (string, error) {
 	reply, err := (&http.Client{Timeout: sandbox.Patience}).Get(url)
 	if err != nil {
-		return err
+		return "", err
 	}
-	_, err = io.Copy(io.Discard, reply.Body)
-	return errors.Join(err, reply.Body.Close())
+	page, err := io.ReadAll(reply.Body)
+	return string(page), errors.Join(err, reply.Body.Close())
 }

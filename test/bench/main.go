@@ -21,6 +21,7 @@ type options struct {
 	clouds, scenarios []string
 	flags             []string
 	pods, samples     int
+	replacementKiB    int
 	streamed, hold    bool
 	timeout, idleTime time.Duration
 	operationTime     time.Duration
@@ -37,6 +38,7 @@ func main() {
 	pflag.StringArrayVar(&o.flags, "flag", nil, "one more flag for the controller; repeatable")
 	pflag.IntVar(&o.pods, "pods", 100_000, "Pods in the scenario pods, up to 20 a node")
 	pflag.IntVar(&o.samples, "samples", 200, "machines that bootstrap in the scenario latency")
+	pflag.IntVar(&o.replacementKiB, "replacement-kib", 0, "size of the pool's replacement; 0 blanks")
 	pflag.BoolVar(&o.streamed, "streamed-lists", false, "have the API server stream lists, which needs etcd 3.4.31 or 3.5.13")
 	pflag.BoolVar(&o.hold, "hold", false, "keep each cluster up, and measure what standard input says")
 	pflag.DurationVar(&o.timeout, "timeout", 45*time.Minute, "limit for each scenario")

@@ -36,6 +36,7 @@ var scenarios = []scenario{
 	{"seed", (*world).idleSeed},
 	{"wipe", (*world).wipe},
 	{"pods", (*world).withPods},
+	{"choice", (*world).choice},
 }
 
 func scenarioNames() (names []string) {
@@ -217,25 +218,4 @@ func (w *world) latency(ctx context.Context) error {
 	}
 	m.print("latency", w.samples, "from the end of the settle time to the write: "+spread(delays))
 	return late.Scale(ctx, 0)
-}
-
-// withPods repeats the scenario run with Pods on every node. They are a DaemonSet's, so that no drain waits for them.
-func (w *world) withPods(ctx context.Context) error {
-	perNode := min(20, (w.pods+w.pool.Size-1)/w.pool.Size)
-	if !w.hasPods {
-		w.hasPods = true
-		if err := each(ctx, w.machines, func(ctx context.Context, m *sandbox.Machine) error {
-			for i := range perNode {
-				pod := m.NewPod(fmt.Sprint(m.Name, "-", i))
-				pod.Labels, pod.OwnerReferences[0].Kind = map[string]string{sandbox.IgnoredPodLabel: "true"}, "DaemonSet"
-				if err := w.env.Target.Client.Create(ctx, pod); err != nil {
-					return err
-				}
-			}
-			return nil
-		}); err != nil {
-			return err
-		}
-	}
-	return w.scrub(ctx, fmt.Sprintf("run with %d Pods", perNode*w.pool.Size), record.Scrubbed)
 }

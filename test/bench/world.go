@@ -65,7 +65,8 @@ func (w *world) start(ctx context.Context, provider string, size int) (err error
 			w.stopped.Store(vm.Name, time.Now())
 		}
 	})
-	if w.pool, err = w.env.AddPool(ctx, sandbox.PoolSpec{Cloud: clouds[i], Size: size, Images: images, Policy: sandbox.Policy{"mode": "enforce"}}); err != nil {
+	policy := sandbox.Policy{"mode": "enforce", "replacement": strings.Repeat("#", w.replacementKiB<<10)}
+	if w.pool, err = w.env.AddPool(ctx, sandbox.PoolSpec{Cloud: clouds[i], Size: size, Images: images, Policy: policy}); err != nil {
 		return err
 	}
 	w.machines = w.pool.Machines()

@@ -41,7 +41,10 @@ func TestPoolThatDidNotOptInGetsNoWriteAndNoCloudCall(t *testing.T) {
 	}
 	expectNoCalls(env, "call to AWS", env.AWS.Gate().Calls())
 	expectNoCalls(env, "call to Azure", env.Azure.Gate().Calls())
-	expectNoCalls(env, "write in the target cluster", sandboxtest.Writes(env.TargetProxy.Gate()))
+	expectNoCalls(env, "write in the target cluster", targetChanges(env))
+	if events := len(sandboxtest.Writes(env.TargetProxy.Gate())); events > 1 {
+		t.Errorf("%d Events in the target cluster, and only the witness should have one", events)
+	}
 }
 
 func TestLaterPlaceWinsAndEachTakesEffectAtOnce(t *testing.T) {

@@ -55,7 +55,7 @@ func TestChartScrubsOnTwoClusters(t *testing.T) {
 func scrubsLiveAndByRestart(env *sandboxtest.Env) {
 	env.T.Helper()
 	live := env.Pool(sandbox.PoolSpec{Cloud: env.GCP, Size: 1, Policy: enforce})
-	restarted := env.Pool(sandbox.PoolSpec{Cloud: env.AWS, Size: 1, Policy: enforce})
+	restarted := env.Pool(sandbox.PoolSpec{Cloud: env.AWS, Size: 1, Policy: sandbox.Policy{"mode": "enforce", "min-age": "0"}})
 	pod := env.Pod(restarted.Machines()[0], "web", func(pod *corev1.Pod) {
 		// On one cluster it shares the controller's restricted namespace.
 		pod.Spec.Containers[0].SecurityContext = &corev1.SecurityContext{
