@@ -42,7 +42,7 @@ func New(config Config) (s *Source, err error) {
 	case len(validation.IsDNS1123Label(config.Namespace)) > 0:
 		return nil, fmt.Errorf("--namespace %q is not a namespace's name", config.Namespace)
 	}
-	s = &Source{Namespace: config.Namespace, Drivers: config.Drivers, Settings: config.Settings, Clock: clock.RealClock{}}
+	s = &Source{Namespace: config.Namespace, Drivers: config.Drivers, Settings: config.Settings, Clock: clock.RealClock{}, ledgerTurn: make(chan struct{}, 1)}
 	s.Machines.Link = s.link
 	s.Sets.OnChange = func(_, _ *view.Set) { s.Machines.Relink() }
 	if err := s.Settings.Normalize(); err != nil {

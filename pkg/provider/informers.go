@@ -149,7 +149,13 @@ func (s *Source) LedgerStore() ledger.Store {
 
 // UpdateLedger changes the ledger, and shows the result in the store at once.
 func (s *Source) UpdateLedger(ctx context.Context, change func(*ledger.Ledger) error) error {
+	select {
+	case s.ledgerTurn <- struct{}{}:
+	case <-ctx.Done():
+		return fmt.Errorf("write the ledger: %w", ctx.Err())
+	}
 	l, err := s.LedgerStore().Update(ctx, change)
+	<-s.ledgerTurn
 	if err == nil && l.ResourceVersion != "" {
 		s.Ledgers.Put(cluster.Item[StoredLedger]{Key: s.Key(ledger.Name), Version: l.ResourceVersion, View: &StoredLedger{Ledger: l}})
 	}

@@ -51,6 +51,8 @@ type Source struct {
 	adopted     map[string]published
 	connections connections
 	fleet       fleetCache
+	// ledgerTurn is held for each update of the ledger, since two at once would only make one of them conflict.
+	ledgerTurn chan struct{}
 }
 
 // Key names an object of the Source's namespace.

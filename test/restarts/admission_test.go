@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -124,4 +126,27 @@ func TestNewFlagsHaveAStopProtectedMachineReadAfterTheSettleTime(t *testing.T) {
 	tr.setVM(func(s *awssim.Settings) { s.StopProtected = false })
 	b.start("--restart-timeout=11m", "--settle=1s")
 	tr.expect(endedWell)
+}
+
+func TestRestartsTakeTurnsAtTheLedger(t *testing.T) {
+	env := newEnv(t)
+	pool := env.Pool(sandbox.PoolSpec{Cloud: env.AWS, Size: 6, Policy: enforce})
+	var writing sync.Mutex
+	var raced atomic.Int32
+	env.ControlProxy.Gate().Intercept(func(call sim.Call) (fault sim.Fault) {
+		switch {
+		case call.Op != "update configmaps":
+		case writing.TryLock():
+			time.Sleep(50 * time.Millisecond) // so that a second write has the time to arrive
+			writing.Unlock()
+		default:
+			raced.Add(1)
+		}
+		return fault
+	})
+	env.Run("--max-concurrent-restarts=3")
+	env.WaitForAll(pool, record.Scrubbed, record.Blanked)
+	if raced.Load() > 0 {
+		t.Errorf("%d writes of the ledger were sent during another, so one of each pair had to conflict", raced.Load())
+	}
 }
