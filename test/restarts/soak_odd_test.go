@@ -100,8 +100,13 @@ func (s *soak) deleteLedger(*soakMachine) {
 	if !s.mayLoseMemory() {
 		return
 	}
-	s.warden.mu.Lock()
-	s.warden.ledgerDeletedAt = time.Now()
-	s.warden.mu.Unlock()
+	// The deletion takes effect at some time during the request.
+	stamp := func() {
+		s.warden.mu.Lock()
+		defer s.warden.mu.Unlock()
+		s.warden.ledgerDeletedAt = time.Now()
+	}
+	stamp()
+	defer stamp()
 	s.unlessGone(s.env.Control.Client.Delete(s.env.T.Context(), &corev1.ConfigMap{ObjectMeta: s.env.Named(ledger.Name)}))
 }

@@ -127,12 +127,15 @@ func (w *warden) checkCloudWrite(ctx context.Context, call sim.Call) error {
 
 	l, ledgerErr := ledgerStore(w.env).Get(ctx)
 	pods, podsErr := w.podsOn(ctx, node.Name)
+	stored, recordErr := m.Record(ctx)
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	// The last checks before a stop can take long, and a ledger that is deleted during them leaves the intent in the record.
+	outlived := recordErr == nil && stored.UnderWay() && !stored.Restart.StopAt.IsZero() && w.ledgerDeletedAt.After(stored.Restart.StopAt)
 	switch err := errors.Join(ledgerErr, podsErr); {
 	case err != nil:
 		return err
-	case l.Restarts[m.Name].StopAt.IsZero() && time.Since(w.ledgerDeletedAt) > 5*time.Second:
+	case l.Restarts[m.Name].StopAt.IsZero() && !outlived && time.Since(w.ledgerDeletedAt) > 5*time.Second:
 		return fmt.Errorf("%s is being stopped with no such intent in the ledger", m.Name)
 	case !hasOurTaint(node):
 		return fmt.Errorf("%s is being stopped, but its Node is open to pods", m.Name)
