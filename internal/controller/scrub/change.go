@@ -55,7 +55,7 @@ func (c *Controller) act(ctx context.Context, j job, instance cloud.Instance, er
 		in.Fleet = c.source.Fleet()
 	}
 	p := plan.Decide(in)
-	switch last := c.update(in.Machine, func(*state) {}).change; {
+	switch last := c.stateOf(in.Machine).change; {
 	case p.Method == plan.Write && p.Action != plan.DryRun && in.Wrote && last != nil && last.accepted:
 		// A write that was sent is followed to its end, in a pause too.
 		return c.followWrite(j, in, *last, instance.VM().Listed)
@@ -106,7 +106,7 @@ func (s *state) noteDue(in plan.Input) {
 
 // changeLive begins a write or a wipe. A later read confirms the result.
 func (c *Controller) changeLive(ctx context.Context, j job, in plan.Input, p plan.Plan, vm cloud.VM) (result recorder.Result, ended bool) {
-	last := ptr.Deref(c.update(in.Machine, func(*state) {}).change, change{})
+	last := ptr.Deref(c.stateOf(in.Machine).change, change{})
 	in, unmet, err := c.lastCheck(ctx, in, p)
 	switch {
 	case err != nil:

@@ -29,7 +29,7 @@ func (c *Controller) nodeWipe(ctx context.Context, name string, in plan.Input, o
 	var p plan.Plan
 	var backoff recorder.Backoff
 	if ours {
-		s := c.update(in.Machine, func(*state) {})
+		s := c.stateOf(in.Machine)
 		if in.VM, backoff = s.toWipe, s.backoff; in.VM != nil || listed {
 			p = plan.Decide(in)
 		}

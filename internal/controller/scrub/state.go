@@ -35,6 +35,9 @@ const (
 	busy
 )
 
+// stateOf returns a copy of a machine's state.
+func (c *Controller) stateOf(m *view.Machine) state { return c.update(m, func(*state) {}) }
+
 // update edits a machine's state, and returns a copy.
 func (c *Controller) update(m *view.Machine, edit func(*state)) state {
 	c.mu.Lock()
